@@ -1,0 +1,2 @@
+cargo fmt --check
+cargo clippy --locked --all-targets -- -D warnings

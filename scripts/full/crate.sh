@@ -1,0 +1,21 @@
+# Both ways to install the committed crate give a working binary, outside the checkout, with no protoc.
+outside=$(mktemp -d)
+trap 'rm -rf "$outside"' EXIT
+# One folder for both builds, so that the dependencies are compiled once.
+export CARGO_TARGET_DIR=$DEV/install-target
+export PROTOC=$outside/no-protoc
+
+install_and_try() {
+  local root=$outside/$1
+  shift
+  (cd "$outside" && cargo install --locked --root "$root" "$@")
+  ACKGATE_TEST_BINARY=$root/bin/ackgate "$PYTHON" -m pytest -n0 tests/gateway/test_examples.py
+}
+
+install_and_try from-git --git "file://$ROOT" ackgate
+
+rm -f "$CARGO_TARGET_DIR"/package/ackgate-*.crate
+cargo package --locked --allow-dirty --no-verify
+mkdir "$outside/crate"
+tar -xzf "$CARGO_TARGET_DIR"/package/ackgate-*.crate -C "$outside/crate" --strip-components=1
+install_and_try from-crate --path "$outside/crate"

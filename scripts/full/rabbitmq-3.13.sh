@@ -1,0 +1,3 @@
+# The gateway's tests again, on the oldest broker that it supports.
+need_tool rabbitmq-3.13
+ACKGATE_TEST_RABBITMQ=3.13 "$PYTHON" -m pytest --full tests/gateway

@@ -1,0 +1,162 @@
+"""One RabbitMQ and one Redis serve a whole run. Each test has its own vhost and gateways."""
+
+import itertools
+import os
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+
+pytest.register_assert_rewrite("harness")
+
+from harness.broker import Broker  # noqa: E402
+from harness.gateway import Gateway, merged  # noqa: E402
+from harness.process import Process, interrupt_on_termination  # noqa: E402
+from harness.rabbitmq import RabbitMQ  # noqa: E402
+from harness.redis_server import Redis  # noqa: E402
+
+# How the controlling process tells pytest-xdist's workers where the shared servers are.
+BROKER_PORTS = "ACKGATE_TEST_BROKER_PORTS"
+REDIS_URL = "ACKGATE_TEST_REDIS_URL"
+
+PROCESSES = pytest.StashKey[list[Process]]()
+
+
+def pytest_addoption(parser):
+    parser.addoption("--full", action="store_true", help="also run the tests marked full")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--full"):
+        slow = [item for item in items if item.get_closest_marker("full")]
+        config.hook.pytest_deselected(items=slow)
+        items[:] = [item for item in items if item not in slow]
+
+
+def pytest_sessionstart(session):
+    interrupt_on_termination()
+    if session.config.option.collectonly or hasattr(session.config, "workerinput"):
+        return
+    stack = ExitStack()
+    session.config.add_cleanup(stack.close)
+    directory = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="ackgate-")))
+    if BROKER_PORTS not in os.environ:
+        broker = stack.enter_context(RabbitMQ(directory / "rabbitmq")).broker
+        os.environ[BROKER_PORTS] = f"{broker.port},{broker.http_port}"
+    if REDIS_URL not in os.environ:
+        os.environ[REDIS_URL] = stack.enter_context(Redis(directory / "redis")).url
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.failed:
+        for process in item.stash.get(PROCESSES, []):
+            report.sections.append((f"{process.directory.name}: {process.name}", process.tail()))
+    return report
+
+
+@pytest.fixture(scope="session")
+def broker():
+    """The shared RabbitMQ. A test that stops it or raises an alarm uses `start_rabbitmq`."""
+    return Broker(*map(int, os.environ[BROKER_PORTS].split(",")))
+
+
+@pytest.fixture(scope="session")
+def redis_url():
+    """The shared Redis. Records are kept apart by their vhost."""
+    return os.environ[REDIS_URL]
+
+
+@pytest.fixture
+def vhost(broker):
+    vhost = broker.create_vhost()
+    yield vhost
+    vhost.delete()
+
+
+@pytest.fixture(params=["classic", "quorum"])
+def queue_type(request):
+    return request.param
+
+
+@pytest.fixture
+def queue(vhost, queue_type):
+    """Runs the test on a classic and on a quorum queue."""
+    return vhost.declare("orders", queue_type)
+
+
+@pytest.fixture
+def classic_queue(vhost):
+    return vhost.declare("orders", "classic")
+
+
+@pytest.fixture
+def quorum_queue(vhost):
+    return vhost.declare("orders", "quorum")
+
+
+@pytest.fixture
+def own(request, vhost):
+    """Enters a process, proxy or client, and closes it after the test, before the vhost goes.
+
+    If the test fails, the output of its processes is shown.
+    """
+    processes = request.node.stash.setdefault(PROCESSES, [])
+    with ExitStack() as stack:
+
+        def enter(resource):
+            if isinstance(resource, Process):
+                processes.append(resource)
+            return stack.enter_context(resource)
+
+        yield enter
+    for process in processes:
+        if isinstance(process, Gateway):
+            assert "panicked at" not in process.stderr
+
+
+@pytest.fixture
+def new_directory(tmp_path):
+    numbers = itertools.count(1)
+    return lambda name: tmp_path / f"{name}-{next(numbers)}"
+
+
+@pytest.fixture
+def start_rabbitmq(own, new_directory):
+    """Starts a private node, which takes several seconds."""
+    return lambda config=None, **options: own(
+        RabbitMQ(new_directory("rabbitmq"), config, **options)
+    )
+
+
+@pytest.fixture
+def start_redis(own, new_directory):
+    return lambda config=None, **options: own(Redis(new_directory("redis"), config, **options))
+
+
+@pytest.fixture
+def start_gateway(own, new_directory, vhost, redis_url):
+    """Starts a gateway on the test's vhost and the shared Redis.
+
+    Keywords are the settings file's, such as `defaults={"prefetch": 5}`. None leaves one out, so
+    `redis_url=None` selects the in-process store.
+    """
+
+    def start(*, args=(), env=None, ready=True, **settings):
+        config = merged({"amqp_url": vhost.url(), "redis_url": redis_url}, settings)
+        gateway = own(Gateway(new_directory("gateway"), config, args=args, env=env))
+        return gateway.await_ready() if ready else gateway
+
+    return start
+
+
+@pytest.fixture
+def gateway(start_gateway):
+    return start_gateway()
+
+
+@pytest.fixture
+def client(gateway):
+    return gateway.client

@@ -1,0 +1,22 @@
+"""Waiting for conditions, always with a limit."""
+
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+T = TypeVar("T")
+
+# Seconds. Only a failing test waits this long, so it allows for a very busy machine.
+PATIENCE = 45.0
+
+
+def eventually(check: Callable[[], T | None], what: str = "", timeout: float = PATIENCE) -> T:
+    """Calls `check` until it returns something true, and returns that."""
+    deadline = time.monotonic() + timeout
+    pause = 0.01
+    while not (result := check()):
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"waited {timeout:g} s for {what or check}; last saw {result!r}")
+        time.sleep(pause)
+        pause = min(pause * 1.5, 0.2)
+    return result
