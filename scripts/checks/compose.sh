@@ -1,0 +1,1 @@
+with_tool docker-compose docker-compose config --quiet
