@@ -1,0 +1,160 @@
+package io.ackgate;
+
+import io.ackgate.v1.DeclareQueueRequest;
+import io.ackgate.v1.GatewayServiceGrpc;
+import io.ackgate.v1.LeaseRequest;
+import java.time.Duration;
+import java.util.List;
+import java.util.Map;
+import java.util.Set;
+import java.util.concurrent.ConcurrentHashMap;
+import java.util.concurrent.TimeUnit;
+import java.util.function.Supplier;
+
+/**
+ * A client of one gateway or several. It is safe to share between threads.
+ *
+ * <pre>{@code
+ * try (var client = Ackgate.connect("localhost:50051");
+ *     var consumer = client.consumer("orders").concurrency(16).start(m -> fulfil(m.body()))) {
+ *   consumer.awaitTermination();
+ * }
+ * }</pre>
+ *
+ * <p>Calls try the addresses in turn until the timeout, and fail with {@link AckgateException}.
+ */
+public final class Ackgate implements AutoCloseable {
+  private final Gateways gateways;
+  private final String clientId;
+  private final Duration timeout;
+  private final Loop loop = new Loop();
+  private final Unstreamed unstreamed;
+  private final Set<Session> sessions = ConcurrentHashMap.newKeySet();
+  private boolean closing;
+
+  Ackgate(Gateways gateways, String clientId, Duration timeout) {
+    this.gateways = gateways;
+    this.clientId = clientId;
+    this.timeout = timeout;
+    unstreamed = new Unstreamed(gateways, loop, timeout);
+  }
+
+  /** A client with the default settings. See {@link #builder}. */
+  public static Ackgate connect(String... addresses) {
+    return builder(addresses).connect();
+  }
+
+  /** Each address is a {@code host:port}, or several separated by commas. */
+  public static AckgateBuilder builder(String... addresses) {
+    return new AckgateBuilder(addresses);
+  }
+
+  /** Begins to set up a consumer of this queue. */
+  public ConsumerBuilder consumer(String queue) {
+    return new ConsumerBuilder(this, queue, clientId);
+  }
+
+  /**
+   * Publishes a message, and returns its ID once the broker has confirmed it.
+   *
+   * @throws PublishException if it was not confirmed
+   */
+  public String publish(Publication publication) throws InterruptedException {
+    return publish(List.of(publication)).get(0);
+  }
+
+  /**
+   * Publishes messages in order, and returns their IDs once the broker has confirmed them all.
+   *
+   * @throws PublishException if any was not confirmed
+   */
+  public List<String> publish(List<Publication> publications) throws InterruptedException {
+    return new Publisher(publications).publish(gateways, timeout);
+  }
+
+  /** Leases messages for the queue's default time. */
+  public List<Message> lease(String queue, int maxMessages, Duration wait)
+      throws InterruptedException {
+    return lease(queue, maxMessages, wait, null);
+  }
+
+  /**
+   * Leases messages with no stream, waiting up to {@code wait}, at most 60 s, for the first. They
+   * are not renewed: settle or {@linkplain Message#extend extend} each within {@code
+   * leaseDuration}, which is the queue's default if null.
+   */
+  public List<Message> lease(String queue, int maxMessages, Duration wait, Duration leaseDuration)
+      throws InterruptedException {
+    var request =
+        LeaseRequest.newBuilder()
+            .setQueue(queue)
+            .setClientId(clientId)
+            .setMaxMessages(ConsumerBuilder.positive("maxMessages", maxMessages))
+            .setMaxResponseBytes(Gateways.MAX_RESPONSE_BYTES);
+    if (leaseDuration != null) {
+      request.setLeaseDuration(
+          Durations.toProto(Durations.positive("leaseDuration", leaseDuration)));
+    }
+    var waitEnds = Gateways.deadline(Durations.notNegative("wait", wait));
+    Supplier<LeaseRequest> forTheRestOfTheWait =
+        () -> {
+          var left = Duration.ofNanos(Math.max(0, waitEnds.timeRemaining(TimeUnit.NANOSECONDS)));
+          return request.setWait(Durations.toProto(left)).build();
+        };
+    var response =
+        gateways.call(
+            GatewayServiceGrpc.getLeaseMethod(),
+            forTheRestOfTheWait,
+            Gateways.CALL_TRY.plus(wait),
+            Gateways.deadline(timeout.plus(wait)));
+    return response.getDeliveriesList().stream()
+        .map(delivery -> new Lease(unstreamed, queue, delivery).message)
+        .toList();
+  }
+
+  /** Makes sure that a durable quorum queue and its bindings exist. Returns whether it is new. */
+  public boolean declareQueue(String queue, Binding... bindings) throws InterruptedException {
+    return declareQueue(queue, Map.of(), bindings);
+  }
+
+  /** The same, with AMQP queue arguments such as {@code x-queue-type}. */
+  public boolean declareQueue(String queue, Map<String, ?> arguments, Binding... bindings)
+      throws InterruptedException {
+    var request =
+        DeclareQueueRequest.newBuilder()
+            .setQueue(queue)
+            .putAllArguments(Headers.toProto(arguments));
+    for (var binding : bindings) {
+      request.addBindings(binding.toProto());
+    }
+    var method = GatewayServiceGrpc.getDeclareQueueMethod();
+    return gateways
+        .call(method, request::build, Gateways.CALL_TRY, Gateways.deadline(timeout))
+        .getCreated();
+  }
+
+  /** Stops its consumers, waits for them and for pending settlements, and disconnects. */
+  @Override
+  public void close() {
+    loop.checkMayWait();
+    synchronized (this) {
+      closing = true;
+    }
+    var consumers = sessions.stream().map(Consumer::new).toList();
+    consumers.forEach(Consumer::stop);
+    consumers.forEach(Consumer::close);
+    unstreamed.finish().join();
+    gateways.close();
+  }
+
+  synchronized Session start(ConsumerOptions options, Inbox inbox, Runnable wakeWorkers) {
+    if (closing) {
+      throw Gateways.closedError();
+    }
+    var session = new Session(gateways, loop, unstreamed, options, inbox, wakeWorkers);
+    sessions.add(session);
+    session.ended.whenComplete((nothing, error) -> sessions.remove(session));
+    session.start();
+    return session;
+  }
+}

@@ -1,0 +1,120 @@
+package io.ackgate;
+
+import io.grpc.ChannelCredentials;
+import io.grpc.Grpc;
+import io.grpc.InsecureChannelCredentials;
+import io.grpc.Metadata;
+import io.grpc.TlsChannelCredentials;
+import io.grpc.stub.MetadataUtils;
+import java.io.IOException;
+import java.io.UncheckedIOException;
+import java.net.InetAddress;
+import java.net.UnknownHostException;
+import java.nio.file.Path;
+import java.time.Duration;
+import java.util.Arrays;
+import java.util.List;
+import java.util.concurrent.TimeUnit;
+
+/** A client's settings. */
+public final class AckgateBuilder {
+  private static final Metadata.Key<String> AUTHORIZATION =
+      Metadata.Key.of("authorization", Metadata.ASCII_STRING_MARSHALLER);
+
+  private final List<String> addresses;
+  private String token;
+  private TlsChannelCredentials.Builder tls;
+  private String clientId;
+  private Duration timeout = Duration.ofSeconds(30);
+
+  AckgateBuilder(String... addresses) {
+    this.addresses =
+        Arrays.stream(String.join(",", addresses).split(",", -1)).map(String::strip).toList();
+    for (var address : this.addresses) {
+      if (!address.matches("[^/@\\s]+:\\d{1,5}")) {
+        throw new IllegalArgumentException(
+            "an address must be host:port, not " + Log.quote(address));
+      }
+    }
+  }
+
+  /** Sends this bearer token with every call. */
+  public AckgateBuilder token(String token) {
+    if (!token.matches("[ -~]+")) {
+      throw new IllegalArgumentException("the token must be printable ASCII, with no line end");
+    }
+    this.token = token;
+    return this;
+  }
+
+  /** Uses TLS, and trusts the system's roots. */
+  public AckgateBuilder tls() {
+    if (tls == null) {
+      tls = TlsChannelCredentials.newBuilder();
+    }
+    return this;
+  }
+
+  /** Uses TLS, and trusts only the certificates in this PEM file. */
+  public AckgateBuilder tls(Path caFile) {
+    try {
+      tls().tls.trustManager(caFile.toFile());
+    } catch (IOException error) {
+      throw new UncheckedIOException(error);
+    }
+    return this;
+  }
+
+  /** Uses TLS, and presents this certificate. Both files are PEM, and the key is PKCS #8. */
+  public AckgateBuilder clientCertificate(Path certFile, Path keyFile) {
+    try {
+      tls().tls.keyManager(certFile.toFile(), keyFile.toFile());
+    } catch (IOException error) {
+      throw new UncheckedIOException(error);
+    }
+    return this;
+  }
+
+  /** Names the worker in the gateway's logs and status pages. Default: HOST-PID. */
+  public AckgateBuilder clientId(String clientId) {
+    this.clientId = clientId;
+    return this;
+  }
+
+  /** How long a call other than consuming keeps trying. Default: 30 s. */
+  public AckgateBuilder timeout(Duration timeout) {
+    this.timeout = Durations.positive("timeout", timeout);
+    return this;
+  }
+
+  /** Makes the client, which dials when it is first used. */
+  public Ackgate connect() {
+    ChannelCredentials credentials =
+        tls == null ? InsecureChannelCredentials.create() : tls.build();
+    var endpoints = addresses.stream().map(address -> endpoint(address, credentials)).toList();
+    var id = clientId == null ? hostName() + "-" + ProcessHandle.current().pid() : clientId;
+    return new Ackgate(new Gateways(endpoints), id, timeout);
+  }
+
+  private Gateways.Endpoint endpoint(String address, ChannelCredentials credentials) {
+    var channel =
+        Grpc.newChannelBuilder(address, credentials)
+            .maxInboundMessageSize(Gateways.MAX_RESPONSE_BYTES)
+            .keepAliveTime(10, TimeUnit.SECONDS)
+            .disableRetry();
+    if (token != null) {
+      var headers = new Metadata();
+      headers.put(AUTHORIZATION, "Bearer " + token);
+      channel.intercept(MetadataUtils.newAttachHeadersInterceptor(headers));
+    }
+    return new Gateways.Endpoint(address, channel.build());
+  }
+
+  private static String hostName() {
+    try {
+      return InetAddress.getLocalHost().getHostName();
+    } catch (UnknownHostException unresolved) {
+      return "java";
+    }
+  }
+}

@@ -1,0 +1,39 @@
+package io.ackgate;
+
+import java.time.Duration;
+import java.util.concurrent.ThreadLocalRandom;
+
+/** Jittered pauses that double from 100 ms. */
+final class Backoff {
+  static final Duration LONG = Duration.ofSeconds(5);
+  static final Duration SHORT = Duration.ofSeconds(1);
+
+  private static final long FIRST_MILLIS = 100;
+
+  private final int addresses;
+  private final long maxMillis;
+  private long millis = FIRST_MILLIS;
+  private int failures;
+
+  Backoff(int addresses, Duration max) {
+    this.addresses = addresses;
+    maxMillis = max.toMillis();
+  }
+
+  /** The pause after an address has failed: none until each has had its turn. */
+  Duration afterFailure() {
+    return ++failures < addresses ? Duration.ZERO : pause();
+  }
+
+  Duration pause() {
+    var pause = Duration.ofMillis(ThreadLocalRandom.current().nextLong(millis / 2, millis + 1));
+    millis = Math.min(2 * millis, maxMillis);
+    failures = 0;
+    return pause;
+  }
+
+  void reset() {
+    millis = FIRST_MILLIS;
+    failures = 0;
+  }
+}

@@ -1,0 +1,86 @@
+package io.ackgate;
+
+import io.ackgate.v1.AckRequest;
+import io.ackgate.v1.ConsumeRequest;
+import io.ackgate.v1.ExtendRequest;
+import io.ackgate.v1.LeaseResult;
+import io.ackgate.v1.NackAction;
+import io.ackgate.v1.NackRequest;
+import java.time.Duration;
+import java.util.ArrayList;
+import java.util.Collection;
+import java.util.LinkedHashMap;
+import java.util.List;
+import java.util.function.BiConsumer;
+import java.util.function.Function;
+
+/** One Ack, Nack or Extend, for a stream or a unary call, and the leases that it names. */
+record Batch(ConsumeRequest request, List<Lease> leases) {
+  static final int MAX_LEASES = 10_000;
+
+  private record Kind(String queue, Settlement settlement) {}
+
+  /** As few requests as carry these leases' settlements, keeping their order within each. */
+  static List<Batch> settling(Collection<Lease> leases) {
+    var kinds = new LinkedHashMap<Kind, List<Lease>>();
+    for (var lease : leases) {
+      var kind = new Kind(lease.queue, lease.settlement());
+      kinds.computeIfAbsent(kind, unused -> new ArrayList<>()).add(lease);
+    }
+    var batches = new ArrayList<Batch>();
+    kinds.forEach((kind, alike) -> batches.addAll(split(alike, ids -> request(kind, ids))));
+    return batches;
+  }
+
+  /** The requests that extend these leases, which are of one queue. */
+  static List<Batch> extending(Collection<Lease> leases, Duration duration) {
+    var all = List.copyOf(leases);
+    return split(
+        all,
+        ids ->
+            ConsumeRequest.newBuilder()
+                .setExtend(
+                    ExtendRequest.newBuilder()
+                        .setQueue(all.get(0).queue)
+                        .addAllLeaseIds(ids)
+                        .setLeaseDuration(Durations.toProto(duration)))
+                .build());
+  }
+
+  /** Pairs each lease with its result. */
+  void match(List<LeaseResult> results, BiConsumer<Lease, LeaseResult> action) {
+    for (int i = 0; i < leases.size(); i++) {
+      action.accept(leases.get(i), results.get(i));
+    }
+  }
+
+  private static List<Batch> split(
+      List<Lease> leases, Function<List<String>, ConsumeRequest> request) {
+    var batches = new ArrayList<Batch>();
+    for (int from = 0; from < leases.size(); from += MAX_LEASES) {
+      var part = leases.subList(from, Math.min(from + MAX_LEASES, leases.size()));
+      batches.add(new Batch(request.apply(part.stream().map(lease -> lease.id).toList()), part));
+    }
+    return batches;
+  }
+
+  private static ConsumeRequest request(Kind kind, List<String> ids) {
+    var settlement = kind.settlement();
+    var request = ConsumeRequest.newBuilder();
+    if (settlement.action() == Action.ACK) {
+      return request
+          .setAck(AckRequest.newBuilder().setQueue(kind.queue()).addAllLeaseIds(ids))
+          .build();
+    }
+    var nack =
+        NackRequest.newBuilder()
+            .setQueue(kind.queue())
+            .addAllLeaseIds(ids)
+            .setAction(NackAction.valueOf("NACK_ACTION_" + settlement.action()))
+            .setReason(settlement.reason());
+    if (settlement.delay() != null) {
+      nack.setDelay(Durations.toProto(settlement.delay()));
+    }
+    return request.setNack(nack).build();
+  }
+}

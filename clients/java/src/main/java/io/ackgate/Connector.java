@@ -1,0 +1,115 @@
+package io.ackgate;
+
+import io.ackgate.v1.Flow;
+import io.grpc.Status;
+import java.time.Duration;
+import java.util.ArrayList;
+import java.util.List;
+
+/** Keeps one stream of a consumer flowing, at whichever gateway works. Only the loop uses it. */
+final class Connector {
+  private static final Duration STABLE_AFTER = Duration.ofSeconds(5);
+
+  /** The flowing stream, and those that drain. */
+  final List<Subscription> streams = new ArrayList<>();
+
+  private final Gateways gateways;
+  private final Loop loop;
+  private final ConsumerOptions options;
+  private final Courier settlements;
+  private final Subscription.Events events;
+  private final Backoff backoff;
+  private final Loop.Timer nextTry;
+  private Subscription flowing;
+  private int prefetch;
+  private boolean stopped;
+
+  Connector(
+      Gateways gateways,
+      Loop loop,
+      ConsumerOptions options,
+      Courier settlements,
+      Subscription.Events events) {
+    this.gateways = gateways;
+    this.loop = loop;
+    this.options = options;
+    this.settlements = settlements;
+    this.events = events;
+    backoff = gateways.backoff(Backoff.LONG);
+    nextTry = loop.timer();
+    prefetch = options.prefetchFor(options.concurrency());
+  }
+
+  /** Pending acks go first, so that no copy of their messages overtakes them. */
+  void connect() {
+    var turn = gateways.current();
+    settlements.afterOneTry(
+        () -> {
+          if (stopped) {
+            return;
+          }
+          if (turn.isCurrent()) {
+            var subscribe = options.subscribe().toBuilder().setPrefetch(prefetch).build();
+            flowing = new Subscription(turn, loop, subscribe, events);
+            streams.add(flowing);
+          } else {
+            nextTry.set(backoff.afterFailure(), this::connect);
+          }
+        });
+  }
+
+  void setPrefetch(int newPrefetch) {
+    prefetch = newPrefetch;
+    if (flowing != null) {
+      flowing.flow(Flow.newBuilder().setPrefetch(prefetch));
+    }
+  }
+
+  void draining(Subscription stream) {
+    if (retire(stream)) {
+      stream.turn.moveOn(true);
+      nextTry.set(backoff.afterFailure(), this::connect);
+    }
+  }
+
+  /** Returns false if the error is one that ends the consumer. */
+  boolean ended(Subscription stream, AckgateException error) {
+    streams.remove(stream);
+    if (!retire(stream)) {
+      return true;
+    }
+    if (error.code() == Status.Code.NOT_FOUND && options.waitForQueue()) {
+      Log.info("waiting for the queue " + stream);
+      nextTry.set(backoff.pause(), this::connect);
+    } else if (error.isPermanent()) {
+      return false;
+    } else {
+      Log.warn("no stream for " + stream + ", reconnecting: " + Log.quote(error.getMessage()));
+      stream.turn.moveOn(false);
+      nextTry.set(backoff.afterFailure(), this::connect);
+    }
+    return true;
+  }
+
+  /** Pauses the flowing stream, and opens no other. */
+  void stop() {
+    stopped = true;
+    nextTry.cancel();
+    if (flowing != null) {
+      flowing.flow(Flow.newBuilder().setPaused(true));
+      flowing = null;
+    }
+  }
+
+  /** Returns whether it was the flowing stream, and so needs a successor. */
+  private boolean retire(Subscription stream) {
+    if (stream != flowing) {
+      return false;
+    }
+    flowing = null;
+    if (stream.hasLasted(STABLE_AFTER)) {
+      backoff.reset();
+    }
+    return true;
+  }
+}

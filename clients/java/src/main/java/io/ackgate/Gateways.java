@@ -1,0 +1,168 @@
+package io.ackgate;
+
+import io.grpc.CallOptions;
+import io.grpc.ClientCall;
+import io.grpc.ConnectivityState;
+import io.grpc.Context;
+import io.grpc.Deadline;
+import io.grpc.ManagedChannel;
+import io.grpc.MethodDescriptor;
+import io.grpc.Status;
+import io.grpc.stub.ClientCalls;
+import io.grpc.stub.StreamObserver;
+import java.time.Duration;
+import java.util.List;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.ExecutionException;
+import java.util.concurrent.Executor;
+import java.util.concurrent.TimeUnit;
+import java.util.concurrent.atomic.AtomicReference;
+import java.util.function.Supplier;
+
+/** A client's addresses, which of them is current, and unary calls to that one. */
+final class Gateways {
+  static final int MAX_RESPONSE_BYTES = 32 << 20;
+  static final Duration CALL_TRY = Duration.ofSeconds(15);
+
+  record Endpoint(String address, ManagedChannel channel) {}
+
+  /** One turn of an address as the current one. Only the first failure of a turn moves on. */
+  final class Turn {
+    private final int index;
+
+    private Turn(int index) {
+      this.index = index;
+    }
+
+    String address() {
+      return endpoints.get(index).address();
+    }
+
+    boolean isCurrent() {
+      return current.get() == this;
+    }
+
+    <Q, A> ClientCall<Q, A> newCall(MethodDescriptor<Q, A> method, CallOptions options) {
+      // The caller may be serving a gRPC request, whose end must not cancel this call.
+      var callers = Context.ROOT.attach();
+      try {
+        return endpoints.get(index).channel().newCall(method, options);
+      } finally {
+        Context.ROOT.detach(callers);
+      }
+    }
+
+    /** With {@code redial}, the next call to this address uses a new connection. */
+    void moveOn(boolean redial) {
+      if (current.compareAndSet(this, new Turn((index + 1) % endpoints.size()))) {
+        var channel = endpoints.get(index).channel();
+        // An idle channel dials at its next call. A failed one would wait up to two minutes.
+        if (redial || channel.getState(false) == ConnectivityState.TRANSIENT_FAILURE) {
+          channel.enterIdle();
+        }
+      }
+    }
+  }
+
+  private final List<Endpoint> endpoints;
+  private final AtomicReference<Turn> current = new AtomicReference<>(new Turn(0));
+  private volatile boolean closed;
+
+  Gateways(List<Endpoint> endpoints) {
+    this.endpoints = endpoints;
+  }
+
+  Turn current() {
+    return current.get();
+  }
+
+  Backoff backoff(Duration max) {
+    return new Backoff(endpoints.size(), max);
+  }
+
+  static Deadline deadline(Duration timeout) {
+    return Deadline.after(TimeUnit.NANOSECONDS.convert(timeout), TimeUnit.NANOSECONDS);
+  }
+
+  /** Tries once. The future fails only with an {@link AckgateException}, and can be cancelled. */
+  <Q, A> CompletableFuture<A> attempt(MethodDescriptor<Q, A> method, Q request, Deadline deadline) {
+    if (closed) {
+      return CompletableFuture.failedFuture(closedError());
+    }
+    var turn = current();
+    var answer = new CompletableFuture<A>();
+    Executor direct = Runnable::run;
+    var call =
+        turn.newCall(method, CallOptions.DEFAULT.withDeadline(deadline).withExecutor(direct));
+    ClientCalls.asyncUnaryCall(
+        call,
+        request,
+        new StreamObserver<A>() {
+          @Override
+          public void onNext(A response) {
+            answer.complete(response);
+          }
+
+          @Override
+          public void onError(Throwable thrown) {
+            var error = new AckgateException(Status.fromThrowable(thrown));
+            if (!answer.isDone() && !isRefusal(error)) {
+              turn.moveOn(error.code() == Status.Code.DEADLINE_EXCEEDED);
+            }
+            answer.completeExceptionally(error);
+          }
+
+          @Override
+          public void onCompleted() {}
+        });
+    answer.whenComplete(
+        (response, error) -> {
+          if (answer.isCancelled()) {
+            call.cancel("the caller was interrupted", null);
+          }
+        });
+    return answer;
+  }
+
+  /** Tries the addresses in turn, each for up to {@code eachTry}, until the deadline. */
+  <Q, A> A call(
+      MethodDescriptor<Q, A> method, Supplier<Q> request, Duration eachTry, Deadline deadline)
+      throws InterruptedException {
+    var backoff = backoff(Backoff.LONG);
+    while (true) {
+      var answer = attempt(method, request.get(), deadline(eachTry).minimum(deadline));
+      try {
+        return answer.get();
+      } catch (ExecutionException failure) {
+        var error = (AckgateException) failure.getCause();
+        if (isRefusal(error) || !pause(backoff.afterFailure(), deadline)) {
+          // A new one, so that the stack trace is the caller's.
+          throw new AckgateException(error.code(), error.getMessage(), error.getCause());
+        }
+      } finally {
+        answer.cancel(false);
+      }
+    }
+  }
+
+  /** Sleeps, no further than the deadline, and returns whether there is time for another try. */
+  static boolean pause(Duration pause, Deadline deadline) throws InterruptedException {
+    long left = deadline.timeRemaining(TimeUnit.NANOSECONDS);
+    TimeUnit.NANOSECONDS.sleep(Math.min(pause.toNanos(), left));
+    return pause.toNanos() < left;
+  }
+
+  /** Whether a working gateway said no, so that another would too. */
+  static boolean isRefusal(AckgateException error) {
+    return error.isPermanent() || error.code() == Status.Code.RESOURCE_EXHAUSTED;
+  }
+
+  static AckgateException closedError() {
+    return new AckgateException(Status.FAILED_PRECONDITION.withDescription("the client is closed"));
+  }
+
+  void close() {
+    closed = true;
+    endpoints.forEach(endpoint -> endpoint.channel().shutdownNow());
+  }
+}

@@ -1,0 +1,92 @@
+package io.ackgate;
+
+import java.util.List;
+import java.util.Objects;
+
+/** One call of a handler, on the thread that runs it. */
+final class Job {
+  private final List<Lease> leases;
+
+  /** Set only while the handler runs, so that no interrupt reaches the thread's next job. */
+  private Thread thread;
+
+  Job(List<Lease> leases) {
+    this.leases = leases;
+  }
+
+  static BatchHandler single(Handler handler) {
+    Objects.requireNonNull(handler, "handler");
+    return messages -> handler.handle(messages.get(0));
+  }
+
+  /** Calls the handler, and settles what it leaves unsettled. */
+  void run(BatchHandler handler) {
+    var settlement = call(handler);
+    for (var lease : leases) {
+      // A late ack still stops further copies. A revoked lease's failure is nobody's attempt.
+      if (settlement == Settlement.ACK || !lease.isRevoked()) {
+        lease.settle(settlement);
+      }
+    }
+  }
+
+  private Settlement call(BatchHandler handler) {
+    var messages = new Message[leases.size()];
+    synchronized (this) {
+      thread = Thread.currentThread();
+    }
+    Runnable watcher = this::interruptIfAbandoned;
+    for (int i = 0; i < messages.length; i++) {
+      messages[i] = leases.get(i).message;
+      leases.get(i).watch(watcher);
+    }
+    try {
+      try {
+        handler.handle(List.of(messages));
+      } finally {
+        synchronized (this) {
+          thread = null;
+        }
+        Thread.interrupted();
+      }
+      return Settlement.ACK;
+    } catch (SettlementException chosen) {
+      if (!chosen.settlement.reason().isEmpty()) {
+        Log.warn(
+            subject() + ": " + chosen.settlement.action() + " " + Log.quote(chosen.getMessage()));
+      }
+      return chosen.settlement;
+    } catch (Throwable failure) {
+      if (!(failure instanceof InterruptedException && isAbandoned())) {
+        Log.warn("the handler failed on " + subject(), failure);
+      }
+      var reason = Objects.requireNonNullElse(failure.getMessage(), failure.toString());
+      return new Settlement(Action.RETRY, reason, null);
+    }
+  }
+
+  private synchronized void interruptIfAbandoned() {
+    if (thread != null && isAbandoned()) {
+      thread.interrupt();
+      thread = null;
+    }
+  }
+
+  private boolean isAbandoned() {
+    boolean revoked = false;
+    // Backwards, because handlers settle from the front and an active lease ends the search.
+    for (int i = leases.size() - 1; i >= 0; i--) {
+      var lease = leases.get(i);
+      if (lease.isActive()) {
+        return false;
+      }
+      revoked |= lease.settlement() == null;
+    }
+    return revoked;
+  }
+
+  private String subject() {
+    var first = leases.get(0).message;
+    return leases.size() == 1 ? first.toString() : first + " and " + (leases.size() - 1) + " more";
+  }
+}

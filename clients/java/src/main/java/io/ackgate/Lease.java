@@ -1,0 +1,104 @@
+package io.ackgate;
+
+import io.ackgate.v1.Delivery;
+import io.grpc.Deadline;
+import java.time.Duration;
+import java.util.Locale;
+import java.util.concurrent.CompletableFuture;
+
+/** The library's side of a {@link Message}: whether it is settled, answered or revoked. */
+final class Lease {
+  /** Carries a lease's requests to the gateway. It is called from any thread. */
+  interface Owner {
+    /** Called once, when the lease has its settlement. */
+    void send(Lease lease);
+
+    CompletableFuture<Outcome> extend(Lease lease, Duration duration);
+
+    default void concluded(Lease lease, Outcome outcome) {}
+  }
+
+  final Owner owner;
+  final String queue;
+  final String id;
+  final Message message;
+  final CompletableFuture<Outcome> outcome = new CompletableFuture<>();
+
+  /** The stream that delivered it, if any. Only the loop uses it. */
+  Subscription stream;
+
+  /** The {@link System#nanoTime} at which it runs out unless renewed. Only the loop uses it. */
+  long expiresAt;
+
+  /** When {@link Unstreamed} stops sending its settlement. Only the loop uses it. */
+  Deadline giveUpAt;
+
+  private volatile Settlement settlement;
+  private volatile boolean revoked;
+  private volatile Runnable watcher = () -> {};
+
+  Lease(Owner owner, String queue, Delivery delivery) {
+    this.owner = owner;
+    this.queue = queue;
+    id = delivery.getLeaseId();
+    message = new Message(this, delivery);
+  }
+
+  /** Null until it is settled. */
+  Settlement settlement() {
+    return settlement;
+  }
+
+  boolean isRevoked() {
+    return revoked;
+  }
+
+  /** Whether it is neither settled nor revoked. */
+  boolean isActive() {
+    return settlement == null && !revoked;
+  }
+
+  /** Runs the watcher when the lease is settled and when it is revoked, perhaps more than once. */
+  void watch(Runnable newWatcher) {
+    watcher = newWatcher;
+    if (!isActive()) {
+      newWatcher.run();
+    }
+  }
+
+  void settle(Settlement first) {
+    synchronized (this) {
+      if (settlement != null) {
+        return;
+      }
+      settlement = first;
+    }
+    owner.send(this);
+    watcher.run();
+  }
+
+  /** Returns false, and does nothing, if it is already settled or revoked. */
+  boolean revoke() {
+    synchronized (this) {
+      if (!isActive()) {
+        return false;
+      }
+      revoked = true;
+    }
+    watcher.run();
+    return true;
+  }
+
+  /** Takes the first answer to its settlement. */
+  void answer(Outcome answer) {
+    if (outcome.isDone()) {
+      return;
+    }
+    if (answer != Outcome.OK) {
+      var action = settlement.action().name().toLowerCase(Locale.ROOT);
+      Log.warn("the " + action + " of " + message + " was answered " + answer);
+    }
+    owner.concluded(this, answer);
+    outcome.complete(answer);
+  }
+}

@@ -1,0 +1,45 @@
+package io.ackgate;
+
+import java.time.Duration;
+import java.util.concurrent.TimeUnit;
+import java.util.concurrent.atomic.AtomicBoolean;
+
+/**
+ * A consumer whose messages your own threads take and settle. Each is renewed, and counts against
+ * the concurrency, until it is settled or {@linkplain Message#isRevoked revoked}.
+ */
+public final class ManualConsumer extends Consumer {
+  ManualConsumer(Session session) {
+    super(session);
+  }
+
+  /**
+   * Waits for the next message. Returns null once the consumer is stopping.
+   *
+   * @throws AckgateException if an error is stopping it
+   */
+  public Message take() throws InterruptedException {
+    return poll(Duration.ofNanos(Long.MAX_VALUE));
+  }
+
+  /** As {@link #take}, but also returns null after the timeout. */
+  public Message poll(Duration timeout) throws InterruptedException {
+    session.loop.checkMayWait();
+    var taken = session.inbox.await(TimeUnit.NANOSECONDS.convert(timeout));
+    if (taken.isEmpty()) {
+      if (session.failure != null) {
+        throw session.failure;
+      }
+      return null;
+    }
+    var freed = new AtomicBoolean();
+    var lease = taken.get(0);
+    lease.watch(
+        () -> {
+          if (!freed.getAndSet(true)) {
+            session.inbox.freeSlot();
+          }
+        });
+    return lease.message;
+  }
+}

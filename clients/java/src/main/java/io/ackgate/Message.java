@@ -1,0 +1,208 @@
+package io.ackgate;
+
+import com.fasterxml.jackson.databind.JsonNode;
+import io.ackgate.v1.Delivery;
+import java.io.IOException;
+import java.time.Duration;
+import java.util.Map;
+import java.util.Optional;
+import java.util.OptionalInt;
+import java.util.OptionalLong;
+import java.util.concurrent.CompletableFuture;
+
+/**
+ * A received message. An absent text property is empty. It is safe to share between threads.
+ *
+ * <p>The first settlement stands, and a later one yields the first one's outcome. The futures
+ * complete on the thread that renews the client's leases, so what you chain to them must not block.
+ */
+public final class Message {
+  private final Lease lease;
+  private final Delivery delivery;
+
+  Message(Lease lease, Delivery delivery) {
+    this.lease = lease;
+    this.delivery = delivery;
+  }
+
+  /** A copy of the body. */
+  public byte[] body() {
+    return delivery.getMessage().getBody().toByteArray();
+  }
+
+  /** The body, read as UTF-8. */
+  public String text() {
+    return delivery.getMessage().getBody().toStringUtf8();
+  }
+
+  /** The body, read as JSON. */
+  public JsonNode json() throws IOException {
+    return json(JsonNode.class);
+  }
+
+  /** The body, read as JSON into a record or class. Unknown fields are ignored. */
+  public <T> T json(Class<T> type) throws IOException {
+    return Json.MAPPER.readValue(body(), type);
+  }
+
+  /**
+   * The headers. A value is a String, byte[], Long, Double, Boolean, Instant, BigDecimal, List, Map
+   * or null. A timestamp too large for an Instant is a Long or BigInteger.
+   */
+  public Map<String, Object> headers() {
+    return Headers.fromProto(delivery.getMessage().getHeadersMap());
+  }
+
+  /** The {@code message_id} property. The default de-duplication key. */
+  public String messageId() {
+    return delivery.getMessage().getMessageId();
+  }
+
+  /** The {@code correlation_id} property. */
+  public String correlationId() {
+    return delivery.getMessage().getCorrelationId();
+  }
+
+  /** The {@code content_type} property. */
+  public String contentType() {
+    return delivery.getMessage().getContentType();
+  }
+
+  /** The {@code content_encoding} property. */
+  public String contentEncoding() {
+    return delivery.getMessage().getContentEncoding();
+  }
+
+  /** The {@code type} property. */
+  public String type() {
+    return delivery.getMessage().getType();
+  }
+
+  /** The {@code reply_to} property. */
+  public String replyTo() {
+    return delivery.getMessage().getReplyTo();
+  }
+
+  /** The {@code app_id} property. */
+  public String appId() {
+    return delivery.getMessage().getAppId();
+  }
+
+  /** The {@code user_id} property. */
+  public String userId() {
+    return delivery.getMessage().getUserId();
+  }
+
+  /** The {@code priority} property, from 0 to 255. */
+  public OptionalInt priority() {
+    var message = delivery.getMessage();
+    return message.hasPriority() ? OptionalInt.of(message.getPriority()) : OptionalInt.empty();
+  }
+
+  /** The {@code timestamp} property, unsigned. By convention it is in seconds since 1970. */
+  public OptionalLong timestamp() {
+    var message = delivery.getMessage();
+    return message.hasTimestamp() ? OptionalLong.of(message.getTimestamp()) : OptionalLong.empty();
+  }
+
+  /** How long the message may wait in a queue. */
+  public Optional<Duration> ttl() {
+    var message = delivery.getMessage();
+    return message.hasTtl() ? Optional.of(Durations.fromProto(message.getTtl())) : Optional.empty();
+  }
+
+  /** Whether the broker may lose the message in a restart. */
+  public boolean isTransient() {
+    return delivery.getMessage().getTransient();
+  }
+
+  /** The queue that it came from. */
+  public String queue() {
+    return lease.queue;
+  }
+
+  /** Where it was first published, also on a retry. */
+  public String exchange() {
+    return delivery.getExchange();
+  }
+
+  /** The key that it was first published under, also on a retry. */
+  public String routingKey() {
+    return delivery.getRoutingKey();
+  }
+
+  /** One more than the number of failed attempts so far. */
+  public int attempt() {
+    return delivery.getAttempt();
+  }
+
+  /** Whether a worker may have seen it before. */
+  public boolean redelivered() {
+    return delivery.getRedelivered();
+  }
+
+  /** Why the previous attempt failed. Empty on the first. */
+  public String lastFailure() {
+    return delivery.getLastFailure();
+  }
+
+  /** What it is de-duplicated by. Empty if it is not. */
+  public String dedupKey() {
+    return delivery.getDedupKey();
+  }
+
+  /** Names this delivery to the gateway. */
+  public String leaseId() {
+    return delivery.getLeaseId();
+  }
+
+  /** Whether its consumer has lost the lease, so that the message goes out again. */
+  public boolean isRevoked() {
+    return lease.isRevoked();
+  }
+
+  /** Reports the work as done. */
+  public CompletableFuture<Outcome> ack() {
+    return settle(Settlement.ACK);
+  }
+
+  /** Reports a failed attempt, to be retried after the queue's delay. */
+  public CompletableFuture<Outcome> retry(String reason) {
+    return retry(reason, null);
+  }
+
+  /** Reports a failed attempt, to be retried after at least {@code delay}, up to 24 hours. */
+  public CompletableFuture<Outcome> retry(String reason, Duration delay) {
+    return settle(new Settlement(Action.RETRY, reason, delay));
+  }
+
+  /** Dead-letters it now. */
+  public CompletableFuture<Outcome> reject(String reason) {
+    return settle(new Settlement(Action.REJECT, reason, null));
+  }
+
+  /** Gives it back, with no attempt counted. */
+  public CompletableFuture<Outcome> requeue() {
+    return settle(Settlement.REQUEUE);
+  }
+
+  /** Throws it away. */
+  public CompletableFuture<Outcome> discard() {
+    return settle(Settlement.DISCARD);
+  }
+
+  /** Asks for the lease to last this long from now. A consumer does so for its messages itself. */
+  public CompletableFuture<Outcome> extend(Duration leaseDuration) {
+    return lease.owner.extend(lease, Durations.positive("leaseDuration", leaseDuration));
+  }
+
+  private CompletableFuture<Outcome> settle(Settlement settlement) {
+    lease.settle(settlement);
+    return lease.outcome.copy();
+  }
+
+  @Override
+  public String toString() {
+    return "message " + Log.quote(messageId()) + " of " + Log.quote(queue());
+  }
+}

@@ -1,0 +1,219 @@
+package io.ackgate;
+
+import io.ackgate.v1.ConsumeRequest;
+import io.ackgate.v1.ConsumeResponse;
+import io.ackgate.v1.Delivery;
+import io.ackgate.v1.Flow;
+import io.ackgate.v1.GatewayServiceGrpc;
+import io.ackgate.v1.LeaseResult;
+import io.ackgate.v1.Notice;
+import io.ackgate.v1.Revoked;
+import io.ackgate.v1.Subscribe;
+import io.ackgate.v1.Subscribed;
+import io.grpc.CallOptions;
+import io.grpc.ClientCall;
+import io.grpc.Metadata;
+import io.grpc.Status;
+import java.time.Duration;
+import java.util.ArrayList;
+import java.util.LinkedHashMap;
+import java.util.List;
+import java.util.Map;
+import java.util.Objects;
+
+/** One Consume stream, with its leases and its unanswered requests. Only the loop uses it. */
+final class Subscription extends ClientCall.Listener<ConsumeResponse> {
+  private static final Duration SUBSCRIBE_TIMEOUT = Duration.ofSeconds(15);
+
+  interface Events {
+    void delivered(Subscription stream, List<Delivery> deliveries);
+
+    void answered(Batch batch, List<LeaseResult> results);
+
+    void revoked(List<Lease> leases, String why);
+
+    void draining(Subscription stream);
+
+    /** The error is null if the client closed it. */
+    void ended(Subscription stream, AckgateException error);
+
+    /** Follows each response. */
+    void progressed();
+  }
+
+  final Gateways.Turn turn;
+
+  /** The leases to renew, oldest first. */
+  final Map<String, Lease> held = new LinkedHashMap<>();
+
+  private final Events events;
+  private final String name;
+  private final ClientCall<ConsumeRequest, ConsumeResponse> call;
+  private final Loop.Timer watchdog;
+  private final Map<Integer, Batch> unanswered = new LinkedHashMap<>();
+  private int lastRequestId;
+  private int unansweredFlows;
+  private int prefetch;
+  private Duration silenceLimit = SUBSCRIBE_TIMEOUT;
+  private long heardAt = System.nanoTime();
+  private Long subscribedAt;
+  private boolean silentSinceRenewal;
+  private boolean draining;
+  private boolean ended;
+
+  Subscription(Gateways.Turn turn, Loop loop, Subscribe subscribe, Events events) {
+    this.turn = turn;
+    this.events = events;
+    name = Log.quote(subscribe.getQueue()) + " at " + turn.address();
+    prefetch = subscribe.getPrefetch();
+    call =
+        turn.newCall(GatewayServiceGrpc.getConsumeMethod(), CallOptions.DEFAULT.withExecutor(loop));
+    call.start(this, new Metadata());
+    call.request(Integer.MAX_VALUE);
+    unansweredFlows++;
+    call.sendMessage(ConsumeRequest.newBuilder().setSubscribe(subscribe).build());
+    watchdog = loop.timer();
+    watch();
+  }
+
+  void send(Batch batch) {
+    unanswered.put(++lastRequestId, batch);
+    call.sendMessage(batch.request().toBuilder().setRequestId(lastRequestId).build());
+  }
+
+  void flow(Flow.Builder flow) {
+    prefetch = flow.getPrefetch();
+    unansweredFlows++;
+    call.sendMessage(ConsumeRequest.newBuilder().setFlow(flow).build());
+  }
+
+  /** Extends every lease, or ends the stream if it has been silent since the last time. */
+  void renew(Duration leaseDuration) {
+    if (silentSinceRenewal) {
+      endAsDead();
+    } else if (!held.isEmpty()) {
+      silentSinceRenewal = true;
+      Batch.extending(held.values(), leaseDuration).forEach(this::send);
+    }
+  }
+
+  /** The leases whose settlements it has sent and had no answer to. */
+  List<Lease> unansweredSettlements() {
+    var leases = new ArrayList<Lease>();
+    for (var batch : unanswered.values()) {
+      if (!batch.request().hasExtend()) {
+        leases.addAll(batch.leases());
+      }
+    }
+    return leases;
+  }
+
+  boolean awaitsAnswers() {
+    return unansweredFlows > 0
+        || unanswered.values().stream().anyMatch(batch -> !batch.request().hasExtend());
+  }
+
+  boolean isDraining() {
+    return draining;
+  }
+
+  boolean isOpen() {
+    return !ended;
+  }
+
+  boolean hasLasted(Duration time) {
+    return subscribedAt != null && System.nanoTime() - subscribedAt >= time.toNanos();
+  }
+
+  void close() {
+    end(null);
+  }
+
+  @Override
+  public void onMessage(ConsumeResponse response) {
+    if (ended) {
+      return;
+    }
+    heardAt = System.nanoTime();
+    silentSinceRenewal = false;
+    switch (response.getKindCase()) {
+      case SUBSCRIBED -> subscribed(response.getSubscribed());
+      case BATCH -> events.delivered(this, response.getBatch().getDeliveriesList());
+      case ANSWER ->
+          events.answered(
+              unanswered.remove(response.getRequestId()), response.getAnswer().getResultsList());
+      case REVOKED -> revoked(response.getRevoked());
+      case NOTICE -> notice(response.getNotice());
+      default -> {}
+    }
+    events.progressed();
+  }
+
+  @Override
+  public void onClose(Status status, Metadata trailers) {
+    end(
+        new AckgateException(
+            status.isOk() ? Status.UNAVAILABLE.withDescription("the stream ended") : status));
+  }
+
+  private void subscribed(Subscribed settings) {
+    if (--unansweredFlows == 0 && settings.getPrefetch() < prefetch) {
+      Log.warn(
+          "%s: the queue allows a prefetch of %d, not %d"
+              .formatted(name, settings.getPrefetch(), prefetch));
+    }
+    if (subscribedAt == null) {
+      subscribedAt = heardAt;
+      silenceLimit = Durations.fromProto(settings.getHeartbeatInterval()).multipliedBy(3);
+      watch();
+      Log.info("consuming " + name);
+    }
+  }
+
+  private void revoked(Revoked revoked) {
+    var leases = revoked.getLeaseIdsList().stream().map(held::get).filter(Objects::nonNull);
+    events.revoked(leases.toList(), revoked.getReason().name().replace("REVOKE_REASON_", ""));
+  }
+
+  private void notice(Notice notice) {
+    var state = notice.getState().name().replace("STREAM_STATE_", "");
+    var text = name + " is " + state + ": " + Log.quote(notice.getDetail());
+    switch (notice.getState()) {
+      case STREAM_STATE_DRAINING -> {
+        Log.info(text);
+        draining = true;
+        events.draining(this);
+      }
+      case STREAM_STATE_FLOWING -> Log.info(text);
+      default -> Log.warn(text);
+    }
+  }
+
+  private void watch() {
+    var left = silenceLimit.minusNanos(System.nanoTime() - heardAt);
+    if (left.isNegative()) {
+      endAsDead();
+    } else {
+      watchdog.set(left, this::watch);
+    }
+  }
+
+  private void endAsDead() {
+    turn.moveOn(true);
+    end(new AckgateException(Status.UNAVAILABLE.withDescription("the gateway is silent")));
+  }
+
+  private void end(AckgateException error) {
+    if (!ended) {
+      ended = true;
+      watchdog.cancel();
+      call.cancel("the consumer closed its stream", null);
+      events.ended(this, error);
+    }
+  }
+
+  @Override
+  public String toString() {
+    return name;
+  }
+}

@@ -1,0 +1,107 @@
+package io.ackgate;
+
+import io.ackgate.v1.LeaseResult;
+import java.time.Duration;
+import java.util.Collection;
+import java.util.List;
+import java.util.concurrent.CompletableFuture;
+
+/** Owns the leases that no running consumer does. It tries each request until the timeout. */
+final class Unstreamed implements Lease.Owner, Courier.Errand {
+  private final Gateways gateways;
+  private final Loop loop;
+  private final Duration timeout;
+  private final Courier courier;
+  private final Outbox outbox;
+
+  Unstreamed(Gateways gateways, Loop loop, Duration timeout) {
+    this.gateways = gateways;
+    this.loop = loop;
+    this.timeout = timeout;
+    courier = new Courier(gateways, loop, this);
+    outbox = new Outbox(loop, this::carry);
+  }
+
+  @Override
+  public void send(Lease lease) {
+    outbox.add(lease);
+  }
+
+  private void carry(List<Lease> leases) {
+    var deadline = Gateways.deadline(timeout);
+    leases.forEach(lease -> lease.giveUpAt = deadline);
+    courier.add(leases);
+  }
+
+  /** Gives what is unanswered one more try, and then gives it up. */
+  CompletableFuture<Void> finish() {
+    var finished = new CompletableFuture<Void>();
+    loop.execute(
+        () -> {
+          outbox.flush();
+          courier.afterOneTry(
+              () -> {
+                courier.abandon().forEach(lease -> lease.answer(Outcome.UNAVAILABLE));
+                finished.complete(null);
+              });
+        });
+    return finished;
+  }
+
+  @Override
+  public List<Batch> requests(Collection<Lease> leases) {
+    return Batch.settling(leases);
+  }
+
+  @Override
+  public boolean isWanted(Lease lease) {
+    if (lease.giveUpAt.isExpired()) {
+      lease.answer(Outcome.UNAVAILABLE);
+    }
+    return !lease.outcome.isDone();
+  }
+
+  @Override
+  public void answered(Lease lease, LeaseResult result) {
+    lease.answer(Outcome.of(result));
+  }
+
+  @Override
+  public void refused(List<Lease> leases, AckgateException error) {
+    Log.warn(leases.size() + " settlements were refused: " + Log.quote(error.getMessage()));
+    leases.forEach(lease -> lease.outcome.completeExceptionally(error));
+  }
+
+  @Override
+  public CompletableFuture<Outcome> extend(Lease lease, Duration duration) {
+    var outcome = new CompletableFuture<Outcome>();
+    var deadline = Gateways.deadline(timeout);
+    var errand =
+        new Courier.Errand() {
+          @Override
+          public List<Batch> requests(Collection<Lease> leases) {
+            return Batch.extending(leases, duration);
+          }
+
+          @Override
+          public boolean isWanted(Lease unused) {
+            if (deadline.isExpired()) {
+              outcome.complete(Outcome.UNAVAILABLE);
+            }
+            return !outcome.isDone();
+          }
+
+          @Override
+          public void answered(Lease unused, LeaseResult result) {
+            outcome.complete(Outcome.of(result));
+          }
+
+          @Override
+          public void refused(List<Lease> unused, AckgateException error) {
+            outcome.completeExceptionally(error);
+          }
+        };
+    loop.execute(() -> new Courier(gateways, loop, errand).add(List.of(lease)));
+    return outcome;
+  }
+}

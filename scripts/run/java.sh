@@ -1,0 +1,17 @@
+# Runs a program that scripts/setup/java.sh has built.
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
+PATH=$root/.dev/tools/maven/bin:$PATH
+case $1 in
+  driver) main=Driver ;;
+  raw-stream) main=RawStream ;;
+  raw-lease) main=RawLease ;;
+  demo-worker) main=DemoWorker ;;
+  unit-tests) exec mvn --batch-mode --file "$root/clients/java" surefire:test ;;
+  *)
+    echo "there is no Java program '$1'" >&2
+    exit 2
+    ;;
+esac
+exec java -XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:-UsePerfData \
+  -Djava.util.logging.SimpleFormatter.format="%1\$tT.%1\$tL %4\$s %5\$s%6\$s%n" \
+  -cp "$root/.dev/java/programs:$root/.dev/java/lib/*" "$main" "${@:2}"

@@ -1,0 +1,2 @@
+source scripts/toolchains/java.sh
+need_java
