@@ -1,0 +1,16 @@
+# Needs Kubernetes 1.30 or later, and the secrets `ackgate` and `ackgate-tls`: see docs/deployment.md.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources:
+  - deployment.yaml
+  - service.yaml
+  - disruption-budget.yaml
+# The map's name ends in a hash of the file, so a changed setting rolls the pods.
+configMapGenerator:
+  - name: ackgate
+    files: [ackgate.toml]
+images:
+  # Build the Dockerfile, push the image, and name it here.
+  - name: ackgate
+    newName: registry.example.com/ackgate
+    newTag: 0.1.0
