@@ -1,0 +1,2 @@
+need_python
+"$PYTHON" -m mypy --exclude '/test_' tests/chaos

@@ -1,0 +1,10 @@
+"""`./dev chaos`: real processes, real faults, and a verdict from the workers' own logs."""
+
+# Before gRPC is imported, because it sets gRPC's variables.
+import harness  # noqa: F401
+
+QUEUE = "orders"
+
+# Seconds. Some freezes are shorter than a lease and some longer.
+LEASE = 4.0
+LONGEST_FREEZE = 7.0

@@ -1,0 +1,138 @@
+"""A worker on raw stubs: `python -m chaos.worker LOG stream|poll ADDRESS...`.
+
+It logs a line of JSON for each step. Times are of the monotonic clock, which all processes share.
+"""
+
+import contextlib
+import json
+import random
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from typing import Any, BinaryIO
+
+import grpc
+from ackgate.v1 import gateway_pb2
+
+from chaos import LEASE, QUEUE
+from chaos.balancer import Balancer
+from harness.api import LATE, OK, UNAVAILABLE, fields, lease_ids, pb
+from harness.stream import Stream, StreamEnded
+
+BATCH = 50
+FAILURE_RATE = 0.01
+SLOW_BATCH_RATE = 0.02
+# Seconds to wait for a gateway before trying any other.
+TIMEOUT = 1.0
+
+Batch = Sequence[gateway_pb2.Delivery]
+
+
+class Worker:
+    def __init__(self, file: BinaryIO, addresses: Sequence[str]) -> None:
+        self._file = file
+        self._balancer = Balancer(addresses)
+        self._stream: Stream | None = None
+
+    def poll(self) -> Iterator[list[str]]:
+        while True:
+            asked = time.monotonic()
+            options = {"max_messages": BATCH, "lease_duration": LEASE, "wait": TIMEOUT / 2}
+            response = self._balancer.call("Lease", TIMEOUT, queue=QUEUE, **options)
+            if response and response.deliveries:
+                leases = self._receive(response.deliveries, asked)
+                self._log("granted", asked=asked, deadlines=dict.fromkeys(leases, asked + LEASE))
+                yield leases
+
+    def stream(self) -> Iterator[list[str]]:
+        # A linger as long as the lease, so that a dropped stream shortens no granted deadline.
+        options = fields({"prefetch": BATCH, "lease_duration": LEASE, "linger": LEASE})
+        while True:
+            asked = time.monotonic()
+            with self._balancer.any().open_stream() as stream, self._surviving_faults():
+                self._stream = stream
+                stream.send(subscribe=pb.Subscribe(queue=QUEUE, **options))
+                while True:
+                    # A delivery does not say when its lease began. Only an Extend gives a deadline.
+                    yield self._extend(self._receive(stream.take_some(2 * TIMEOUT), asked))
+            time.sleep(0.05)
+
+    def work(self, leases: list[str]) -> None:
+        time.sleep(random.uniform(0.05, 0.2) * len(leases) / BATCH)
+        if random.random() < SLOW_BATCH_RATE:
+            for _ in range(5):
+                time.sleep(LEASE / 4)
+                leases = self._extend(leases)
+        failed = [lease for lease in leases if random.random() < FAILURE_RATE]
+        done = [lease for lease in leases if lease not in failed]
+        self._log("ran", leases=done)
+        # As if committing took a moment. A fault that strikes now makes the work run again.
+        time.sleep(0.01)
+        for _, results in self._request("Ack", done):
+            self._log("acked", leases=[r.lease_id for r in results if r.outcome in (OK, LATE)])
+        self._log("nacking", leases=failed)
+        list(self._request("Nack", failed))
+
+    def _log(self, event: str, **details: object) -> None:
+        line = json.dumps({"event": event, "at": time.monotonic(), **details})
+        self._file.write(f"{line}\n".encode())
+
+    def _receive(self, batch: Batch, asked: float) -> list[str]:
+        self._log("received", asked=asked, keys={d.lease_id: d.message.message_id for d in batch})
+        return lease_ids(batch)
+
+    def _extend(self, leases: list[str]) -> list[str]:
+        """Returns those that are still held."""
+        held: list[str] = []
+        for asked, results in self._request("Extend", leases):
+            deadlines = {
+                result.lease_id: asked + result.time_left.ToTimedelta().total_seconds()
+                for result in results
+                if result.outcome == OK
+            }
+            self._log("granted", asked=asked, deadlines=deadlines)
+            held += deadlines
+        return held
+
+    def _request(self, method: str, leases: list[str]) -> Iterator[tuple[float, list[Any]]]:
+        """Sends it until each lease has an outcome, and yields the answers with when it asked."""
+        while leases:
+            asked = time.monotonic()
+            results = self._send(method, leases)
+            if decided := [result for result in results if result.outcome != UNAVAILABLE]:
+                yield asked, decided
+            else:
+                time.sleep(0.05)
+            answered = {result.lease_id for result in decided}
+            leases = [lease for lease in leases if lease not in answered]
+
+    def _send(self, method: str, leases: list[str]) -> list[Any]:
+        if self._stream and not self._stream.ended and random.random() < 0.5:
+            with self._surviving_faults():
+                request = self._stream.send(**{method.lower(): {"lease_ids": leases}})
+                return list(self._stream.answer(request, TIMEOUT).answer.results)
+        response = self._balancer.call(method, TIMEOUT, queue=QUEUE, lease_ids=leases)
+        return list(response.results) if response else []
+
+    @staticmethod
+    @contextlib.contextmanager
+    def _surviving_faults() -> Iterator[None]:
+        try:
+            yield
+        except TimeoutError:
+            pass
+        except StreamEnded as ended:
+            if ended.code != grpc.StatusCode.UNAVAILABLE:
+                raise
+
+
+def main() -> None:
+    log, mode, *addresses = sys.argv[1:]
+    with open(log, "ab", buffering=0) as file:
+        worker = Worker(file, addresses)
+        for leases in worker.stream() if mode == "stream" else worker.poll():
+            worker.work(leases)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,136 @@
+"""Bounds on streams, polls, requests and channels, and what idle clients leave behind."""
+
+from pathlib import Path
+
+import pytest
+
+from harness.api import OK, pb, publication
+from harness.client import fails_with
+from harness.stream import StreamEnded
+from harness.waiting import PATIENCE, eventually
+from production.support import LONG, Status, assert_flows
+
+
+def broker_has(vhost, what):
+    return vhost.broker.api("GET", "vhosts", vhost.name, what)
+
+
+def test_streams(vhost, classic_queue, start_gateway):
+    queue, client = classic_queue, start_gateway(limits={"streams": 2}).client
+    kept, closed = client.subscribe(vhost.declare("payments")), client.subscribe(queue)
+
+    with fails_with(Status.RESOURCE_EXHAUSTED, "streams", "2"):
+        client.subscribe(queue)
+
+    assert_flows(vhost, "payments", kept)
+    closed.cancel()
+
+    def admitted():
+        try:
+            return client.subscribe(queue)
+        except StreamEnded:
+            return None
+
+    assert_flows(vhost, queue, eventually(admitted, "the place to be free"))
+
+
+def test_long_polls(vhost, start_gateway):
+    client = start_gateway(limits={"polls": 2}).client
+    queues = [vhost.declare(name) for name in ("first", "second", "third")]
+    polls = [
+        client.stub.Lease.future(pb.LeaseRequest(queue=queue, wait={"seconds": 60}))
+        for queue in queues[:2]
+    ]
+    eventually(lambda: all(map(vhost.consumers, queues[:2])), "both polls to wait")
+
+    with fails_with(Status.RESOURCE_EXHAUSTED, "polls", "2"):
+        client.lease("third", wait=60)
+
+    for queue in queues:
+        vhost.fill(queue, 1)
+    assert [len(poll.result(PATIENCE).deliveries) for poll in polls] == [1, 1]
+    assert client.ack("third", client.lease_one("third")) == [OK]
+
+
+def test_pending_requests(vhost, classic_queue, link, start_gateway):
+    client = start_gateway(
+        amqp_url=f"{vhost.url(port=link.port)}?heartbeat={LONG}",
+        limits={"requests": 2},
+        timers={"publish": "2m"},
+    ).client
+    request = pb.PublishRequest(publications=[publication(classic_queue)])
+    assert client.stub.Publish(request).all_confirmed
+    link.freeze()
+
+    calls = [client.stub.Publish.future(request) for _ in range(5)]
+
+    eventually(lambda: sum(call.done() for call in calls) == 3, "three refusals")
+    refused, pending = [c for c in calls if c.done()], [c for c in calls if not c.done()]
+    for call in refused:
+        with fails_with(Status.RESOURCE_EXHAUSTED, "requests", "2"):
+            call.result()
+    link.restore()
+    assert all(call.result(PATIENCE).all_confirmed for call in pending)
+    assert client.stub.Publish(request).all_confirmed
+    vhost.await_ready(classic_queue, 4)
+
+
+def test_more_connections_are_opened_for_more_channels(vhost, start_gateway):
+    client = start_gateway(limits={"channels_per_connection": 4}).client
+
+    streams = {queue: client.subscribe(vhost.declare(queue)) for queue in map(str, range(14))}
+
+    for queue, stream in streams.items():
+        assert_flows(vhost, queue, stream)
+    consumers = eventually(lambda: len(seen := _consumers(vhost)) == 14 and seen, "statistics")
+    assert max(map(consumers.count, consumers)) <= 4
+
+
+def _consumers(vhost):
+    """The connection of each consumer."""
+    listed = vhost.broker.api("GET", "consumers", vhost.name)
+    details = [consumer["channel_details"] for consumer in listed]
+    return [detail["connection_name"] for detail in details if detail]
+
+
+@pytest.mark.full
+def test_a_lower_channel_limit_of_the_broker_is_kept(start_rabbitmq, start_gateway):
+    vhost = start_rabbitmq({"channel_max": 8}).broker.create_vhost()
+    client = start_gateway(amqp_url=vhost.url()).client
+
+    streams = {queue: client.subscribe(vhost.declare(queue)) for queue in map(str, range(30))}
+
+    for queue, stream in streams.items():
+        assert_flows(vhost, queue, stream)
+        assert not any(response.HasField("notice") for response in stream.responses)
+
+
+@pytest.mark.full
+def test_idle_queues_and_clients_leave_nothing_behind(vhost, start_redis, start_gateway):
+    redis = start_redis()
+    gateway = start_gateway(redis_url=redis.url, limits={"channels_per_connection": 10})
+    descriptors = Path(f"/proc/{gateway.pid}/fd")
+    at_start = len(list(descriptors.iterdir()))
+    queues = [vhost.declare(f"queue-{number}") for number in range(40)]
+    clients = [gateway.connect() for _ in queues]
+    for queue, client in zip(queues, clients, strict=True):
+        vhost.fill(queue, 4)
+        assert client.ack(queue, client.lease_one(queue, client_id=queue)) == [OK]
+        client.lease_one(queue, client_id=f"gone-{queue}", lease_duration=1)
+    for queue, client in zip(queues, clients, strict=True):
+        client.subscribe(queue, linger=1).take_one()
+    eventually(lambda: len(broker_has(vhost, "channels")) >= 40, "statistics")
+
+    for client in clients:
+        client.close()
+
+    def is_clean():
+        return (
+            len(broker_has(vhost, "channels")) <= 5
+            and len(list(descriptors.iterdir())) <= at_start + 4
+        )
+
+    eventually(is_clean, "channels and sockets to close", timeout=120)
+    assert [vhost.consumers(queue) for queue in queues] == [0] * 40
+    eventually(lambda: all(vhost.ready(queue) == 3 for queue in queues), "messages to go back")
+    assert all(redis.client.pttl(key) != -1 for key in redis.client.scan_iter())

@@ -1,0 +1,163 @@
+"""Passwords, tokens and bodies never reach a log, a status or a page."""
+
+import subprocess
+from urllib.parse import quote
+
+import grpc
+import pytest
+
+from harness.api import OK, REJECT, pb, publication
+from harness.gateway import binary
+from harness.process import LOOPBACK, free_port
+from production.support import await_unready, client_entry, refusal
+
+# Every secret here contains it, so that a part or an escaped form is found too.
+MARK = "hunter2"
+PASSWORD = f"{MARK}#$@/{MARK}"
+ESCAPED = quote(PASSWORD, safe="")
+
+
+def assert_discreet(*texts):
+    for text in map(str, texts):
+        assert MARK not in text
+        # As Rust's Debug prints bytes.
+        assert str(list(MARK.encode()))[1:-1] not in text
+
+
+def everything_shown_by(gateway):
+    pages = [gateway.http(path).text for path in ("/readyz", "/healthz", "/metrics", "/")]
+    return [*pages, gateway.stdout, gateway.stderr]
+
+
+def error_of(call):
+    with pytest.raises(grpc.RpcError) as caught:
+        call()
+    return caught.value.details()
+
+
+@pytest.mark.parametrize("log_format", ["text", "json"])
+def test_work_and_outages_at_the_finest_log_level(
+    vhost, classic_queue, link, start_redis, start_gateway, log_format
+):
+    queue, redis = classic_queue, start_redis({"requirepass": PASSWORD})
+    gateway = start_gateway(
+        amqp_url=vhost.url(vhost.create_user(PASSWORD), PASSWORD, link.port),
+        redis_url=f"redis://:{ESCAPED}@{LOOPBACK}:{redis.port}",
+        clients=[client_entry("shop", f"{MARK}-token", consume=["orders"], publish=["/orders"])],
+        log_level="trace",
+        log_format=log_format,
+    )
+    client = gateway.connect(token=f"{MARK}-token")
+    stream = client.subscribe(queue)
+    assert client.publish(publication(queue, f"{MARK} in a body".encode())).all_confirmed
+    assert stream.nack(stream.take_one(), action=REJECT) == [OK]
+    vhost.await_ready(f"{queue}.dlq", 1)
+    said = [
+        error_of(lambda: gateway.connect(token=f"{MARK}-wrong").lease(queue)),
+        error_of(lambda: client.lease("payments")),
+    ]
+
+    redis.kill()
+    vhost.fill(queue, 1)
+    said.append(stream.notice(pb.STREAM_STATE_STORE_DOWN))
+    link.refuse()
+    said.append(stream.notice(pb.STREAM_STATE_BROKER_DOWN))
+    said.append(error_of(lambda: client.lease(queue)))
+
+    assert_discreet(*said, *everything_shown_by(gateway))
+
+
+def test_a_wrong_broker_password_is_reported_without_it(vhost, start_gateway):
+    gateway = start_gateway(amqp_url=vhost.url("guest", PASSWORD), ready=False)
+
+    gateway.await_log("(?i)ACCESS.REFUSED|password")
+    await_unready(gateway)
+    assert_discreet(error_of(lambda: gateway.client.lease("orders")), *everything_shown_by(gateway))
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "redis://:{password}@{address}",
+        "redis+cluster://:{password}@{address}",
+        "redis+sentinel://:{password}@{address}/main?sentinel_password={password}",
+    ],
+)
+def test_a_wrong_store_password_is_reported_without_it(start_redis, start_gateway, url):
+    address = f"{LOOPBACK}:{start_redis({'requirepass': 'another'}).port}"
+
+    gateway = start_gateway(redis_url=url.format(password=ESCAPED, address=address), ready=False)
+
+    gateway.await_log("(?i)WRONGPASS|password|authentication")
+    await_unready(gateway)
+    assert_discreet(*everything_shown_by(gateway))
+
+
+@pytest.mark.parametrize(
+    ("key", "url"),
+    [
+        ("amqp_url", "amqp://shop:{raw}@{address}"),
+        ("amqp_url", "http://shop:{escaped}@{address}"),
+        ("amqp_url", "amqp://shop:{escaped}@{address}?heartbeat=soon"),
+        ("redis_url", "redis://:{raw}@{address}"),
+        ("redis_url", "reddis://:{escaped}@{address}"),
+        ("redis_url", "redis://:{escaped}@{address}/first"),
+        ("redis_url", "redis+sentinel://{address}?sentinel_password={escaped}"),
+    ],
+)
+def test_a_bad_url_is_named_but_not_shown(tmp_path, key, url):
+    url = url.format(raw=PASSWORD, escaped=ESCAPED, address=f"{LOOPBACK}:{free_port()}")
+
+    for said in (
+        refusal(tmp_path, {key: url}),
+        refusal(tmp_path, {}, env={f"ACKGATE_{key.upper()}": url}),
+        refusal(tmp_path, {}, args=[f"--{key.replace('_', '-')}", url]),
+    ):
+        assert key in said.lower().replace("-", "_")
+        assert_discreet(said)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        f'amqp_url = "amqp://shop:{MARK}@{LOOPBACK}',
+        f'redis_url = ["redis://:{MARK}@{LOOPBACK}"]',
+        f'amqp_uri = "amqp://shop:{MARK}@{LOOPBACK}"',
+        f'[[clients]]\nname = "shop"\ntoken = "{MARK}"',
+        f'[[clients]]\nname = "shop"\ntoken_sha256 = "{MARK}"',
+    ],
+)
+def test_a_bad_line_of_the_file_is_not_quoted(tmp_path, line):
+    file = tmp_path / "ackgate.toml"
+    file.write_text(line)
+
+    done = run("serve", "--config", file, env={})
+
+    assert done.returncode == 2
+    assert_discreet(done.stdout, done.stderr)
+
+
+def test_help_does_not_show_the_environment():
+    url = f"://shop:{MARK}@{LOOPBACK}"
+
+    done = run(
+        "serve",
+        "--help",
+        env={"ACKGATE_AMQP_URL": f"amqp{url}", "ACKGATE_REDIS_URL": f"redis{url}"},
+    )
+
+    assert "--amqp-url" in done.stdout
+    assert_discreet(done.stdout, done.stderr)
+
+
+def test_a_misspelt_variable_is_named_but_not_shown(start_gateway):
+    gateway = start_gateway(env={"ACKGATE_AMQP_URI": f"amqp://shop:{MARK}@{LOOPBACK}"})
+
+    gateway.await_log("ACKGATE_AMQP_URI")
+    assert_discreet(gateway.stderr)
+
+
+def run(*arguments, env):
+    return subprocess.run(
+        [binary(), *arguments], env=env, capture_output=True, text=True, timeout=30
+    )
