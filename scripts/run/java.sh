@@ -1,12 +1,13 @@
 # Runs a program that scripts/setup/java.sh has built.
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 PATH=$root/.dev/tools/maven/bin:$PATH
+built=${ACKGATE_TEST_JAVA:-$root/.dev/java}
 case $1 in
   driver) main=Driver ;;
   raw-stream) main=RawStream ;;
   raw-lease) main=RawLease ;;
   demo-worker) main=DemoWorker ;;
-  unit-tests) exec mvn --batch-mode --file "$root/clients/java" surefire:test ;;
+  unit-tests) exec mvn --batch-mode --no-transfer-progress --file "$root/clients/java" surefire:test ;;
   *)
     echo "there is no Java program '$1'" >&2
     exit 2
@@ -14,4 +15,4 @@ case $1 in
 esac
 exec java -XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:-UsePerfData \
   -Djava.util.logging.SimpleFormatter.format="%1\$tT.%1\$tL %4\$s %5\$s%6\$s%n" \
-  -cp "$root/.dev/java/programs:$root/.dev/java/lib/*" "$main" "${@:2}"
+  -cp "$built/programs:$built/lib/*" "$main" "${@:2}"

@@ -1,5 +1,6 @@
 # Shared by the Java steps. What they fetch and build goes into .dev/java.
 JAVA_OUT=$DEV/java
+JAVA_PROGRAMS=(clients/java/examples tests/conformance/drivers/java demo/workers/java)
 
 # The system's JDK and Maven serve if it has both. Maven from conda-forge brings its own JDK.
 if ! have mvn || ! have javac; then
@@ -47,7 +48,7 @@ build_java_library() {
 need_java() {
   local library programs
   mapfile -t library < <(java_sources clients/java/pom.xml clients/java/src/{main,test/java})
-  mapfile -t programs < <(java_sources clients/java/examples {tests/conformance/drivers,demo/workers}/java)
+  mapfile -t programs < <(java_sources "${JAVA_PROGRAMS[@]}")
   [[ -d clients/java/target ]] || rm -f "$DEV/stamps/java-library"
   once java-library "$(fingerprint "${library[@]}")" build_java_library
   once java-programs "$(fingerprint "${library[@]}" "${programs[@]}")" \

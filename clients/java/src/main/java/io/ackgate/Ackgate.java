@@ -2,7 +2,9 @@ package io.ackgate;
 
 import io.ackgate.v1.DeclareQueueRequest;
 import io.ackgate.v1.GatewayServiceGrpc;
+import io.ackgate.v1.GetQueueRequest;
 import io.ackgate.v1.LeaseRequest;
+import io.grpc.MethodDescriptor;
 import java.time.Duration;
 import java.util.List;
 import java.util.Map;
@@ -127,10 +129,19 @@ public final class Ackgate implements AutoCloseable {
     for (var binding : bindings) {
       request.addBindings(binding.toProto());
     }
-    var method = GatewayServiceGrpc.getDeclareQueueMethod();
-    return gateways
-        .call(method, request::build, Gateways.CALL_TRY, Gateways.deadline(timeout))
-        .getCreated();
+    return call(GatewayServiceGrpc.getDeclareQueueMethod(), request.build()).getCreated();
+  }
+
+  /** Counts a queue's messages. */
+  public QueueCounts getQueue(String queue) throws InterruptedException {
+    var request = GetQueueRequest.newBuilder().setQueue(queue).build();
+    var counts = call(GatewayServiceGrpc.getGetQueueMethod(), request);
+    return new QueueCounts(
+        counts.getReady(), counts.getRetrying(), counts.getDeadLettered(), counts.getConsumers());
+  }
+
+  private <Q, A> A call(MethodDescriptor<Q, A> method, Q request) throws InterruptedException {
+    return gateways.call(method, () -> request, Gateways.CALL_TRY, Gateways.deadline(timeout));
   }
 
   /** Stops its consumers, waits for them and for pending settlements, and disconnects. */

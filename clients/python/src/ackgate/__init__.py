@@ -1,0 +1,40 @@
+"""Consume from and publish to RabbitMQ through the ackgate gateway.
+
+This is the asyncio API. `ackgate.blocking` has the same for threads, and `ackgate.testing` runs a
+handler with no gateway.
+"""
+
+from ackgate._client import Binding, Client, connect
+from ackgate._consumer import Consumer, ManualConsumer
+from ackgate._errors import Error, PublishError, PublishResult
+from ackgate._headers import HeaderValue
+from ackgate._message import Answer, Message, Outcome
+from ackgate._options import ConnectOptions, ConsumeOptions, Tls
+from ackgate._publication import Properties, Publication
+from ackgate._verdict import Action, Discard, Reject, Requeue, Retry, Verdict
+
+__all__ = [
+    "Action",
+    "Answer",
+    "Binding",
+    "Client",
+    "ConnectOptions",
+    "ConsumeOptions",
+    "Consumer",
+    "Discard",
+    "Error",
+    "HeaderValue",
+    "ManualConsumer",
+    "Message",
+    "Outcome",
+    "Properties",
+    "Publication",
+    "PublishError",
+    "PublishResult",
+    "Reject",
+    "Requeue",
+    "Retry",
+    "Tls",
+    "Verdict",
+    "connect",
+]

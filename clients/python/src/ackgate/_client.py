@@ -1,0 +1,186 @@
+"""The asyncio client."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from ackgate._connection import Connection, log
+from ackgate._consumer import Consumer, ManualConsumer, _Handle
+from ackgate._courier import Courier
+from ackgate._dispatch import Dispatcher, Inbox, Workers
+from ackgate._errors import Error
+from ackgate._headers import HeaderValue, encode_table
+from ackgate._message import Message
+from ackgate._options import (
+    MAX_RESPONSE_BYTES,
+    ConnectOptions,
+    ConsumeOptions,
+    check_count,
+    check_names,
+)
+from ackgate._publication import Properties, Publication, publish_all
+from ackgate._session import Session
+from ackgate._verdict import duration
+from ackgate.v1 import gateway_pb2 as pb
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+Handler = Callable[[Message], Awaitable[object]]
+BatchHandler = Callable[[list[Message]], Awaitable[object]]
+
+
+@dataclass(frozen=True)
+class Binding:
+    """Routes an exchange's messages to a queue. A missing exchange is created."""
+
+    exchange: str
+    routing_key: str = ""
+    exchange_type: str = "topic"
+    arguments: Mapping[str, HeaderValue] = field(default_factory=dict)
+
+
+class _Leased:
+    """Stands for the caller of `lease`, who learns everything from the messages' own answers."""
+
+    def settled(self, messages: list[Message]) -> None: ...
+
+    def revoked(self, messages: list[Message], why: str) -> None: ...
+
+    def failed(self, error: Error) -> None:
+        log.error("cannot settle leased messages: %s", error)
+
+
+def connect(addresses: str | Sequence[str], **options: Unpack[ConnectOptions]) -> Client:
+    """A client of one or more gateways, for use with `async with`. It connects when first used."""
+    return Client(Connection(addresses, options))
+
+
+class Client:
+    """Made by `connect`, and used on one event loop. Durations are in seconds."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._consumers: set[_Handle] = set()
+        self._couriers: dict[str, Courier] = {}
+
+    async def consume(
+        self, queue: str, handler: Handler, **options: Unpack[ConsumeOptions]
+    ) -> None:
+        """Runs the handler on each message, until this is cancelled or the client is closed.
+
+        Returning acks, an exception retries, and `Reject` dead-letters. A handler whose lease is
+        revoked is cancelled.
+        """
+        await self.consumer(queue, handler, **options).run()
+
+    def consumer(self, queue: str, handler: Handler, **options: Unpack[ConsumeOptions]) -> Consumer:
+        """As `consume`, with a handle that can be run, stopped and given another concurrency."""
+        workers = Workers(handler, options.get("concurrency", 10), None)
+        return Consumer(self._session(queue, workers, options), self._consumers)
+
+    def batch_consumer(
+        self,
+        queue: str,
+        handler: BatchHandler,
+        *,
+        batch_size: int = 100,
+        **options: Unpack[ConsumeOptions],
+    ) -> Consumer:
+        """The handler gets a list, and may settle each message. Its result settles the others."""
+        check_count("batch_size", batch_size)
+        workers = Workers(handler, options.get("concurrency", 1), batch_size)
+        return Consumer(self._session(queue, workers, options), self._consumers)
+
+    def messages(self, queue: str, **options: Unpack[ConsumeOptions]) -> ManualConsumer:
+        """Manual mode: each message is renewed until you settle it."""
+        inbox = Inbox(options.get("concurrency", 10))
+        return ManualConsumer(self._session(queue, inbox, options), self._consumers, inbox)
+
+    def _session(self, queue: str, dispatcher: Dispatcher, options: ConsumeOptions) -> Session:
+        check_names(options, ConsumeOptions)
+        check_count("concurrency", dispatcher.concurrency)
+        return Session(self._connection, queue, dispatcher, options)
+
+    async def lease(
+        self,
+        queue: str,
+        *,
+        max_messages: int = 1,
+        wait: float = 0,
+        lease_duration: float | None = None,
+    ) -> list[Message]:
+        """Takes messages with no stream, waiting up to `wait` for one. They are not renewed."""
+        request = pb.LeaseRequest(
+            queue=queue,
+            client_id=self._connection.client_id,
+            max_messages=check_count("max_messages", max_messages),
+            wait=duration(wait or None),
+            lease_duration=duration(lease_duration),
+            max_response_bytes=MAX_RESPONSE_BYTES,
+        )
+        response = await self._connection.call("Lease", request, wait=wait)
+        if queue not in self._couriers:
+            patience = self._connection.timeout
+            self._couriers[queue] = Courier(self._connection, queue, _Leased(), patience)
+        return [Message(delivery, self._couriers[queue]) for delivery in response.deliveries]
+
+    async def publish(
+        self,
+        routing_key: str,
+        body: bytes | str,
+        *,
+        exchange: str = "",
+        allow_unroutable: bool = False,
+        **properties: Unpack[Properties],
+    ) -> str:
+        """Publishes one message and returns its ID. It raises `PublishError` unless confirmed."""
+        publication = Publication(routing_key, body, exchange=exchange, **properties)
+        await self.publish_many([publication], allow_unroutable=allow_unroutable)
+        return publication.message_id
+
+    async def publish_many(
+        self, publications: Iterable[Publication], *, allow_unroutable: bool = False
+    ) -> list[str]:
+        """Publishes in order and returns the IDs. It raises `PublishError` unless all confirmed."""
+        return await publish_all(self._connection, list(publications), allow_unroutable)
+
+    async def declare_queue(
+        self,
+        queue: str,
+        *,
+        arguments: Mapping[str, HeaderValue] | None = None,
+        bindings: Iterable[Binding] = (),
+    ) -> bool:
+        """Makes sure that a durable queue and its bindings exist. True if it was created."""
+        request = pb.DeclareQueueRequest(queue=queue, arguments=encode_table(arguments or {}))
+        for binding in bindings:
+            request.bindings.add(**vars(binding) | {"arguments": encode_table(binding.arguments)})
+        response: pb.DeclareQueueResponse = await self._connection.call("DeclareQueue", request)
+        return response.created
+
+    async def close(self) -> None:
+        """Stops the consumers, waits for the answers to all settlements, and disconnects."""
+        try:
+            for consumer in self._consumers:
+                consumer.stop()
+            if tasks := [consumer._task for consumer in self._consumers if consumer._task]:
+                await asyncio.wait(tasks)
+            for courier in list(self._couriers.values()):
+                await courier.drain()
+        finally:
+            for consumer in self._consumers:
+                if consumer._task:
+                    consumer._task.cancel()
+            for courier in self._couriers.values():
+                courier.close()
+            await self._connection.close()
+
+    async def __aenter__(self) -> Client:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()

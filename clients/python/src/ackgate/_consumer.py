@@ -1,0 +1,97 @@
+"""The handles by which consumers are run, tuned and stopped."""
+
+import asyncio
+from types import TracebackType
+
+from ackgate._dispatch import Inbox
+from ackgate._message import Message
+from ackgate._options import check_count
+from ackgate._session import Session
+
+
+class _Handle:
+    def __init__(self, session: Session, running: "set[_Handle]") -> None:
+        self._session = session
+        self._running = running
+        self._task: asyncio.Task[None] | None = None
+
+    @property
+    def concurrency(self) -> int:
+        """It can be set while the consumer runs. Lowering it interrupts no handler."""
+        return self._session.dispatcher.concurrency
+
+    @concurrency.setter
+    def concurrency(self, value: int) -> None:
+        self._session.dispatcher.concurrency = check_count("concurrency", value)
+        self._session.update_flow()
+        self._session.dispatcher.dispatch()
+
+    def stop(self) -> None:
+        """Takes no new work, finishes what runs, and gives back the rest. It returns at once."""
+        self._session.stopping.set()
+        self._session.dispatcher.give_back()
+
+    def _start(self) -> asyncio.Task[None]:
+        if self._task:
+            raise RuntimeError("a consumer runs only once")
+        self._task = asyncio.create_task(self._session.run())
+        self._running.add(self)
+        self._task.add_done_callback(lambda _: self._running.discard(self))
+        return self._task
+
+
+class Consumer(_Handle):
+    """A queue and its handler."""
+
+    async def run(self) -> None:
+        """Consumes until it has stopped.
+
+        Cancelling this stops it as `stop` does. Cancelling again cancels the handlers too.
+        """
+        task = self._start()
+        try:
+            await asyncio.shield(task)
+        except asyncio.CancelledError:
+            self.stop()
+            await task
+            raise
+
+
+class ManualConsumer(_Handle):
+    """Enter it with `async with`, take messages with `async for`, and settle each yourself.
+
+    Leaving the block waits for the messages that you took to be settled. If an exception ends the
+    block, their leases are left to lapse instead.
+    """
+
+    def __init__(self, session: Session, running: set[_Handle], inbox: Inbox) -> None:
+        super().__init__(session, running)
+        self._inbox = inbox
+
+    async def __aenter__(self) -> "ManualConsumer":
+        self._start()
+        self._ender = asyncio.create_task(self._session.stopping.wait())
+        self._ender.add_done_callback(lambda _: self._inbox.end())
+        return self
+
+    async def __aexit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        assert self._task
+        if error:
+            self._inbox.interrupt(everything=True)
+        self.stop()
+        await self._task
+
+    def __aiter__(self) -> "ManualConsumer":
+        if not self._task:
+            raise RuntimeError("enter the consumer's `with` block before taking messages")
+        return self
+
+    async def __anext__(self) -> Message:
+        if message := await self._inbox.take():
+            return message
+        raise StopAsyncIteration

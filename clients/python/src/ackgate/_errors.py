@@ -1,0 +1,57 @@
+"""What the library raises."""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+from grpc import StatusCode
+
+PublishOutcome = Literal["confirmed", "unroutable", "refused", "unknown"]
+
+_PERMANENT = {
+    StatusCode.NOT_FOUND,
+    StatusCode.INVALID_ARGUMENT,
+    StatusCode.UNAUTHENTICATED,
+    StatusCode.PERMISSION_DENIED,
+    StatusCode.FAILED_PRECONDITION,
+    StatusCode.OUT_OF_RANGE,
+    StatusCode.UNIMPLEMENTED,
+}
+
+
+class Error(Exception):
+    """A call or a stream failed, with this gRPC status."""
+
+    def __init__(self, code: StatusCode, detail: str) -> None:
+        super().__init__(code, detail)
+        self.code = code
+        self.detail = detail
+
+    @property
+    def permanent(self) -> bool:
+        """Whether the same request would fail again."""
+        return self.code in _PERMANENT
+
+    def __str__(self) -> str:
+        return f"{self.code.name}: {self.detail}"
+
+
+class PublishResult(NamedTuple):
+    message_id: str
+    outcome: PublishOutcome
+    detail: str
+
+
+class PublishError(Exception):
+    """The broker did not confirm every message. `results` has one entry for each, in order."""
+
+    def __init__(self, results: Sequence[PublishResult]) -> None:
+        super().__init__(results)
+        self.results = results
+
+    def __str__(self) -> str:
+        failed = [result for result in self.results if result.outcome != "confirmed"]
+        first = failed[0]
+        return (
+            f"{len(failed)} of {len(self.results)} messages not confirmed; "
+            f"{first.message_id!r} is {first.outcome}: {first.detail}"
+        )

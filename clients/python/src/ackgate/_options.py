@@ -1,0 +1,73 @@
+"""The settings of a client and of a consumer. Durations are in seconds."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypedDict
+
+from ackgate._message import Message, Outcome
+from ackgate._verdict import Action
+
+MAX_RESPONSE_BYTES = 32 << 20
+
+
+@dataclass(frozen=True)
+class Tls:
+    """PEM files. With no `ca_file`, gRPC's default roots are trusted."""
+
+    ca_file: str | os.PathLike[str] | None = None
+    cert_file: str | os.PathLike[str] | None = None
+    key_file: str | os.PathLike[str] | None = None
+
+    def __post_init__(self) -> None:
+        if (self.cert_file is None) != (self.key_file is None):
+            raise ValueError("cert_file and key_file go together")
+
+
+class ConnectOptions(TypedDict, total=False):
+    token: str | None
+    tls: Tls | bool
+    client_id: str
+    """Names this worker in the gateway's logs and status pages. Default: HOST-PID."""
+    timeout: float
+    """How long a call other than `consume` keeps trying. Default: 30."""
+
+
+class ConsumeOptions(TypedDict, total=False):
+    concurrency: int
+    """The most handlers running at once. Default: 10, or 1 for batches."""
+    prefetch_bytes: int
+    """The most body bytes held at once. Default: no limit."""
+    lease_duration: float
+    """Renewed while the message is held. Default: 30."""
+    linger: float
+    """How long leases outlive a dropped stream. Default: 5."""
+    max_attempts: int
+    """Default: the queue's."""
+    retry_delays: Sequence[float]
+    """The last repeats. Default: the queue's."""
+    wait_for_queue: bool
+    """Waits for a missing queue instead of failing."""
+    stop_timeout: float
+    """How long stopping waits for running handlers. Default: 25."""
+    on_settled: Callable[[Message, Action, Outcome], object]
+    """Called on the event loop, once for each settlement. It must not block."""
+
+
+def check_names(options: Mapping[str, object], known: type) -> None:
+    """Keywords that a TypedDict describes are not checked by Python itself."""
+    for name in options:
+        if name not in known.__annotations__:
+            raise TypeError(f"unknown option {name!r}; expected {', '.join(known.__annotations__)}")
+
+
+def check_count(name: str, value: int) -> int:
+    if not isinstance(value, int) or value < 1:
+        raise ValueError(f"{name} must be a whole number of at least 1, not {value!r}")
+    return value
+
+
+def check_positive(name: str, value: float) -> float:
+    if not value > 0:
+        raise ValueError(f"{name} must be more than 0 seconds, not {value!r}")
+    return value

@@ -1,0 +1,171 @@
+"""The leases that share one way to the gateway, and the settlements that wait to take it."""
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from typing import Protocol, cast
+
+from ackgate._connection import Connection, log
+from ackgate._errors import Error
+from ackgate._message import Answer, Message, Outcome
+from ackgate._verdict import ACK, Verdict, duration
+from ackgate.v1 import gateway_pb2 as pb
+
+_MAX_LEASES_IN_REQUEST = 10_000
+_OK = pb.OUTCOME_OK
+
+_FINAL: dict[int, Outcome] = {
+    pb.OUTCOME_OK: "ok",
+    pb.OUTCOME_LATE: "late",
+    pb.OUTCOME_GONE: "gone",
+    pb.OUTCOME_INVALID: "invalid",
+}
+
+
+class Owner(Protocol):
+    """Whom a route tells about its leases."""
+
+    def settled(self, messages: list[Message]) -> None: ...
+
+    def revoked(self, messages: list[Message], why: str) -> None: ...
+
+    def failed(self, error: Error) -> None: ...
+
+
+def in_requests(messages: list[Message]) -> Iterator[list[Message]]:
+    for start in range(0, len(messages), _MAX_LEASES_IN_REQUEST):
+        yield messages[start : start + _MAX_LEASES_IN_REQUEST]
+
+
+def lease_ids(messages: list[Message]) -> list[str]:
+    return [message.lease_id for message in messages]
+
+
+def settle(message: Message, verdict: Verdict) -> None:
+    """Records the message's first verdict, and has it sent by its present route."""
+    if message._verdict is None:
+        message._verdict = verdict
+        cast("Route", message._holder).enqueue(message, verdict)
+
+
+class Route(ABC):
+    """Apart from the `request_` methods, it is used only on its event loop."""
+
+    def __init__(self, connection: Connection, queue: str, owner: Owner) -> None:
+        self.queue = queue
+        # A lease stays here until its settlement is answered, or it is revoked.
+        self.held: dict[str, Message] = {}
+        self._connection = connection
+        self._owner = owner
+        self._loop = asyncio.get_running_loop()
+        self._acks: list[Message] = []
+        self._nacks: dict[Verdict, list[Message]] = {}
+
+    @abstractmethod
+    def _wake(self) -> None:
+        """There is something to send."""
+
+    def enqueue(self, message: Message, verdict: Verdict) -> None:
+        if verdict is not ACK:
+            self._nacks.setdefault(verdict, []).append(message)
+            self._wake()
+        else:
+            self._acks.append(message)
+            if len(self._acks) == 1:
+                self._wake()
+
+    def request_settlement(self, message: Message, verdict: Verdict) -> Answer:
+        answer = Answer()
+
+        def register() -> None:
+            if message._outcome:
+                answer.set_result(message._outcome)
+            else:
+                message._answers += (answer,)
+                settle(message, verdict)
+
+        if asyncio._get_running_loop() is self._loop:
+            register()
+        else:
+            self._loop.call_soon_threadsafe(register)
+        return answer
+
+    def request_extension(self, message: Message, lease_duration: float | None) -> Answer:
+        answer = Answer()
+        request = pb.ExtendRequest(
+            queue=self.queue, lease_ids=[message.lease_id], lease_duration=duration(lease_duration)
+        )
+
+        async def extend() -> None:
+            outcome: Outcome = "unavailable"
+            try:
+                response = await self._connection.call("Extend", request)
+                outcome = _FINAL.get(response.results[0].outcome, outcome)
+            except Error as error:
+                if error.permanent:
+                    answer.set_exception(error)
+            finally:
+                if not answer.done():
+                    answer.set_result(outcome)
+
+        self._connection.check_open()
+        asyncio.run_coroutine_threadsafe(extend(), self._loop)
+        return answer
+
+    def _take_settlements(self) -> list[tuple[Verdict, list[Message]]]:
+        groups = [(ACK, self._acks), *self._nacks.items()]
+        self._acks, self._nacks = [], {}
+        return [(verdict, part) for verdict, group in groups for part in in_requests(group)]
+
+    def _apply_settlements(
+        self, messages: list[Message], results: Iterable[pb.LeaseResult]
+    ) -> list[Message]:
+        """Returns the messages whose settlement must be sent again."""
+        outcomes = [result.outcome for result in results]
+        if outcomes.count(_OK) == len(messages):
+            self._finish(messages, "ok")
+            return []
+        again = []
+        for message, outcome in zip(messages, outcomes, strict=True):
+            if outcome in _FINAL:
+                self._finish([message], _FINAL[outcome])
+            else:
+                again.append(message)
+        return again
+
+    def _finish(self, messages: list[Message], outcome: Outcome) -> None:
+        forget = self.held.pop
+        for message in messages:
+            forget(message.lease_id, None)
+            message._outcome = outcome
+            for answer in message._answers:
+                if not answer.done():
+                    answer.set_result(outcome)
+            if outcome != "ok" and message._verdict:
+                log.warning("%s of %r: %s", message._verdict.action, message, outcome)
+        self._owner.settled(messages)
+
+    def _apply_renewals(
+        self, messages: list[Message], results: Iterable[pb.LeaseResult], sent_at: float
+    ) -> bool:
+        """Returns whether every lease that still matters got a final answer."""
+        ended = []
+        complete = True
+        for message, result in zip(messages, results, strict=True):
+            if result.outcome == _OK:
+                message._expires = sent_at + result.time_left.ToNanoseconds() / 1e9
+            elif result.outcome in _FINAL:
+                ended.append(message)
+            elif message._verdict is None:
+                complete = False
+        self.revoke(ended, "could not be renewed")
+        return complete
+
+    def revoke(self, messages: Iterable[Message], why: str) -> None:
+        """Ends those of the leases that are held here and not settled."""
+        ended = [m for m in messages if m._verdict is None and m.lease_id in self.held]
+        for message in ended:
+            del self.held[message.lease_id]
+            message.revoked = True
+        if ended:
+            self._owner.revoked(ended, why)

@@ -1,0 +1,171 @@
+"""A consumer's run: it keeps a stream open, renews its leases, and stops in order."""
+
+import asyncio
+import time
+from collections.abc import Callable
+
+from grpc import StatusCode
+
+from ackgate._connection import Connection, log
+from ackgate._courier import Courier
+from ackgate._dispatch import Dispatcher
+from ackgate._errors import Error
+from ackgate._message import Message
+from ackgate._options import MAX_RESPONSE_BYTES, ConsumeOptions, check_positive
+from ackgate._stream import Stream
+from ackgate._verdict import duration
+from ackgate.v1 import gateway_pb2 as pb
+
+_ANSWER_TIMEOUT = 5.0
+_STEADY_STREAM = 5.0
+# Silent streams are found out at renewals, so long leases are renewed more often than they need.
+_LONGEST_RENEWAL_INTERVAL = 10.0
+
+
+async def _until(condition: Callable[[], bool], timeout: float) -> None:
+    # Polling here spares each message the cost of signalling.
+    deadline = time.monotonic() + timeout
+    while not condition() and time.monotonic() < deadline:
+        await asyncio.sleep(0.005)
+
+
+class Session:
+    def __init__(
+        self, connection: Connection, queue: str, dispatcher: Dispatcher, options: ConsumeOptions
+    ) -> None:
+        self.dispatcher = dispatcher
+        self.stop_timeout = options.get("stop_timeout", 25.0)
+        self.stopping = asyncio.Event()
+        self._connection = connection
+        self._queue = queue
+        self._on_settled = options.get("on_settled")
+        self._wait_for_queue = options.get("wait_for_queue", False)
+        self._lease_duration = check_positive("lease_duration", options.get("lease_duration", 30))
+        self._subscribe = pb.Subscribe(
+            queue=queue,
+            client_id=connection.client_id,
+            prefetch_bytes=options.get("prefetch_bytes"),
+            lease_duration=duration(self._lease_duration),
+            linger=duration(options.get("linger", 5) or None),
+            max_response_bytes=MAX_RESPONSE_BYTES,
+            retry={
+                "max_attempts": options.get("max_attempts"),
+                "delays": [duration(delay) for delay in options.get("retry_delays", ())],
+            },
+        )
+        # The newest, and any older ones that are draining.
+        self._streams: list[Stream] = []
+        self._error: BaseException | None = None
+
+    async def run(self) -> None:
+        self._courier = Courier(self._connection, self._queue, self)
+        subscriber = asyncio.create_task(self._keep_subscribed())
+        renewer = asyncio.create_task(self._keep_renewing())
+        try:
+            await self.stopping.wait()
+            subscriber.cancel()
+            self.update_flow()
+            self.dispatcher.give_back()
+            await _until(lambda: not self.dispatcher.busy, self.stop_timeout)
+            self._abandon()
+            await _until(self._is_finished, _ANSWER_TIMEOUT)
+        finally:
+            subscriber.cancel()
+            renewer.cancel()
+            self._abandon()
+            for stream in self._streams.copy():
+                stream.close()
+            self._courier.close()
+        if self._error:
+            raise self._error
+
+    def update_flow(self) -> None:
+        for stream in self._streams:
+            if not stream.retired.is_set():
+                stream.flow(self._prefetch, paused=self.stopping.is_set())
+
+    @property
+    def _prefetch(self) -> int:
+        return min(self.dispatcher.concurrency * (self.dispatcher.batch_size or 1), 0xFFFF_FFFF)
+
+    def _is_finished(self) -> bool:
+        unanswered = self._courier.held or not all(stream.idle for stream in self._streams)
+        return not (unanswered or self.dispatcher.busy)
+
+    def _abandon(self) -> None:
+        for route in *self._streams, self._courier:
+            route.revoke(list(route.held.values()), "is given up, as the consumer stops")
+        self.dispatcher.interrupt(everything=True)
+
+    async def _keep_subscribed(self) -> None:
+        backoff = self._connection.backoff()
+        try:
+            while True:
+                # Otherwise a copy could be handed out before the ack that would have stopped it.
+                await self._courier.caught_up.wait()
+                if self.stopping.is_set():
+                    return
+                self._subscribe.prefetch = self._prefetch
+                stream = Stream(self._connection, self._subscribe, self, self._courier)
+                self._streams.append(stream)
+                opened_at = time.monotonic()
+                await stream.retired.wait()
+                self.dispatcher.give_back()
+                if stream.error and self._is_fatal(stream.error):
+                    raise stream.error
+                if stream.error:
+                    log.warning("%r at %s: %s; retrying", self._queue, stream.address, stream.error)
+                if time.monotonic() - opened_at >= _STEADY_STREAM:
+                    backoff.reset()
+                await backoff.pause()
+        except Exception as error:
+            self._stop_with(error)
+
+    async def _keep_renewing(self) -> None:
+        while True:
+            await asyncio.sleep(min(self._lease_duration / 3, _LONGEST_RENEWAL_INTERVAL))
+            self._courier.renew()
+            for stream in self._streams.copy():
+                stream.renew()
+
+    def _is_fatal(self, error: Error) -> bool:
+        return error.permanent and not (self._wait_for_queue and error.code == StatusCode.NOT_FOUND)
+
+    def _stop_with(self, error: Exception) -> None:
+        self._error = self._error or error
+        self.stopping.set()
+
+    # What the streams and the courier report.
+
+    def delivered(self, stream: Stream, messages: list[Message]) -> None:
+        if self.stopping.is_set() or stream.retired.is_set():
+            for message in messages:
+                message.requeue()
+        else:
+            self.dispatcher.waiting.extend(messages)
+            self.dispatcher.dispatch()
+
+    def ended(self, stream: Stream) -> None:
+        self._streams.remove(stream)
+
+    def settled(self, messages: list[Message]) -> None:
+        self.dispatcher.settled(messages)
+        if self._on_settled:
+            for message in messages:
+                assert message._verdict
+                assert message._outcome
+                try:
+                    self._on_settled(message, message._verdict.action, message._outcome)
+                except Exception:
+                    log.exception("on_settled failed on %r", message)
+
+    def revoked(self, messages: list[Message], why: str) -> None:
+        for message in messages:
+            log.warning("the lease on %r %s", message, why)
+            # A late ack may outlive the stream.
+            message._holder = self._courier
+        self.dispatcher.drop_revoked()
+
+    def failed(self, error: Error) -> None:
+        if self._is_fatal(error):
+            self._stop_with(error)

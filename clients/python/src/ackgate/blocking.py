@@ -1,0 +1,234 @@
+"""The API for code that does not use asyncio. Handlers run in threads.
+
+Methods are those of `ackgate.Client`, and may be called from any thread. A thread cannot be
+cancelled, so a long handler should look at `message.revoked`. Connect after forking, not before.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import inspect
+import sys
+import threading
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+import ackgate
+from ackgate._consumer import _Handle
+from ackgate._options import check_count
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+__all__ = ["Client", "Consumer", "ManualConsumer", "connect"]
+
+T = TypeVar("T")
+H = TypeVar("H", bound=_Handle)
+
+# Clients share one loop, since gRPC's asyncio API copes badly with several.
+_loop: asyncio.AbstractEventLoop | None = None
+_loop_lock = threading.Lock()
+# It has only as many threads as have been needed at once, which `concurrency` bounds.
+_threads = ThreadPoolExecutor(sys.maxsize, "ackgate-handler")
+
+
+def _background_loop() -> asyncio.AbstractEventLoop:
+    global _loop
+    with _loop_lock:
+        if not _loop:
+            _loop = asyncio.new_event_loop()
+            threading.Thread(target=_loop.run_forever, name="ackgate", daemon=True).start()
+        return _loop
+
+
+def _submit(coroutine: Coroutine[Any, Any, T]) -> Future[T]:
+    loop = _background_loop()
+    if asyncio._get_running_loop() is loop:
+        coroutine.close()
+        raise RuntimeError("on_settled must not call the blocking client")
+    return asyncio.run_coroutine_threadsafe(coroutine, loop)
+
+
+def _wait(coroutine: Coroutine[Any, Any, T]) -> T:
+    future = _submit(coroutine)
+    try:
+        return future.result()
+    finally:
+        future.cancel()
+
+
+def _in_thread(handler: Callable[[T], object]) -> Callable[[T], Awaitable[None]]:
+    complaint = "a blocking client needs a plain function; use ackgate.connect for async handlers"
+    if inspect.iscoroutinefunction(handler):
+        raise TypeError(complaint)
+
+    def call(argument: T) -> None:
+        try:
+            result = handler(argument)
+        except (StopIteration, SystemExit) as error:
+            # The first cannot pass through a future, and the second would end the shared loop.
+            raise RuntimeError(f"the handler raised {error!r}") from error
+        # Acking here would lose a message whose work never ran.
+        if inspect.iscoroutine(result):
+            result.close()
+            raise TypeError(complaint)
+
+    async def run(argument: T) -> None:
+        future = asyncio.get_running_loop().run_in_executor(_threads, call, argument)
+        # The slot is taken until the thread returns, even if the lease is revoked.
+        while not future.done():
+            with contextlib.suppress(asyncio.CancelledError):
+                await asyncio.shield(future)
+        future.result()
+
+    return run
+
+
+class _BlockingHandle(Generic[H]):
+    def __init__(self, consumer: H) -> None:
+        self._consumer = consumer
+        self._loop = _background_loop()
+        self._concurrency = consumer.concurrency
+
+    @property
+    def concurrency(self) -> int:
+        """It can be set while the consumer runs. Lowering it interrupts no handler."""
+        return self._concurrency
+
+    @concurrency.setter
+    def concurrency(self, value: int) -> None:
+        self._concurrency = check_count("concurrency", value)
+        self._loop.call_soon_threadsafe(setattr, self._consumer, "concurrency", value)
+
+    def stop(self) -> None:
+        """Begins a graceful stop, and returns at once. A signal handler may call it."""
+        self._loop.call_soon_threadsafe(self._consumer.stop)
+
+
+class Consumer(_BlockingHandle[ackgate.Consumer]):
+    def run(self) -> None:
+        """Consumes until it has stopped. Ctrl-C stops it gracefully, and is then raised."""
+        running = _submit(self._consumer.run())
+        try:
+            running.result()
+        except (KeyboardInterrupt, SystemExit):
+            self.stop()
+            running.result()
+            raise
+
+
+class ManualConsumer(_BlockingHandle[ackgate.ManualConsumer]):
+    """Enter it with `with`, take messages with `for`, and settle each yourself."""
+
+    def __enter__(self) -> ManualConsumer:
+        _wait(self._consumer.__aenter__())
+        return self
+
+    def __exit__(self, *failure: Any) -> None:
+        _wait(self._consumer.__aexit__(*failure))
+
+    def __iter__(self) -> ManualConsumer:
+        aiter(self._consumer)
+        return self
+
+    def __next__(self) -> ackgate.Message:
+        try:
+            return _wait(self._consumer.__anext__())
+        except StopAsyncIteration:
+            raise StopIteration from None
+
+
+def connect(addresses: str | Sequence[str], **options: Unpack[ackgate.ConnectOptions]) -> Client:
+    """A client of one or more gateways, for use with `with`. It connects when first used."""
+    return Client(ackgate.connect(addresses, **options))
+
+
+class Client:
+    def __init__(self, client: ackgate.Client) -> None:
+        self._client = client
+
+    def consume(
+        self,
+        queue: str,
+        handler: Callable[[ackgate.Message], object],
+        **options: Unpack[ackgate.ConsumeOptions],
+    ) -> None:
+        self.consumer(queue, handler, **options).run()
+
+    def consumer(
+        self,
+        queue: str,
+        handler: Callable[[ackgate.Message], object],
+        **options: Unpack[ackgate.ConsumeOptions],
+    ) -> Consumer:
+        return Consumer(self._client.consumer(queue, _in_thread(handler), **options))
+
+    def batch_consumer(
+        self,
+        queue: str,
+        handler: Callable[[list[ackgate.Message]], object],
+        *,
+        batch_size: int = 100,
+        **options: Unpack[ackgate.ConsumeOptions],
+    ) -> Consumer:
+        threaded = _in_thread(handler)
+        return Consumer(
+            self._client.batch_consumer(queue, threaded, batch_size=batch_size, **options)
+        )
+
+    def messages(self, queue: str, **options: Unpack[ackgate.ConsumeOptions]) -> ManualConsumer:
+        return ManualConsumer(self._client.messages(queue, **options))
+
+    def lease(
+        self,
+        queue: str,
+        *,
+        max_messages: int = 1,
+        wait: float = 0,
+        lease_duration: float | None = None,
+    ) -> list[ackgate.Message]:
+        return _wait(
+            self._client.lease(
+                queue, max_messages=max_messages, wait=wait, lease_duration=lease_duration
+            )
+        )
+
+    def publish(
+        self,
+        routing_key: str,
+        body: bytes | str,
+        *,
+        exchange: str = "",
+        allow_unroutable: bool = False,
+        **properties: Unpack[ackgate.Properties],
+    ) -> str:
+        publication = ackgate.Publication(routing_key, body, exchange=exchange, **properties)
+        return self.publish_many([publication], allow_unroutable=allow_unroutable)[0]
+
+    def publish_many(
+        self, publications: Iterable[ackgate.Publication], *, allow_unroutable: bool = False
+    ) -> list[str]:
+        # Iterated in this thread, since a generator may query a database.
+        listed = list(publications)
+        return _wait(self._client.publish_many(listed, allow_unroutable=allow_unroutable))
+
+    def declare_queue(
+        self,
+        queue: str,
+        *,
+        arguments: Mapping[str, ackgate.HeaderValue] | None = None,
+        bindings: Iterable[ackgate.Binding] = (),
+    ) -> bool:
+        listed = list(bindings)
+        return _wait(self._client.declare_queue(queue, arguments=arguments, bindings=listed))
+
+    def close(self) -> None:
+        _wait(self._client.close())
+
+    def __enter__(self) -> Client:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

@@ -1,0 +1,94 @@
+"""The test helper, and mistakes that are refused before anything is sent."""
+
+import asyncio
+import pickle
+from datetime import datetime, timezone
+
+import ackgate
+import pytest
+from ackgate import Verdict, testing
+
+
+def charge(message):
+    order = message.json()
+    if order.get("cancelled"):
+        raise ackgate.Reject("order was cancelled")
+    if message.headers.get("busy"):
+        raise ackgate.Retry("busy", delay=5 * message.attempt)
+    return order["cents"]
+
+
+async def charge_async(message):
+    charge(message)
+
+
+@pytest.mark.parametrize(
+    ("body", "fields", "expected"),
+    [
+        ('{"cents": 1}', {}, Verdict("ack")),
+        ('{"cancelled": true}', {}, Verdict("reject", "order was cancelled")),
+        ("{}", {"headers": {"busy": True}, "attempt": 2}, Verdict("retry", "busy", 10)),
+        ("{}", {}, Verdict("retry", "'cents'")),
+    ],
+)
+def test_the_helper_says_what_a_handler_decides(body, fields, expected):
+    assert testing.run_blocking(charge, testing.message(body, **fields)) == expected
+    assert asyncio.run(testing.run(charge_async, testing.message(body, **fields))) == expected
+
+
+def test_the_helper_sees_each_settlement_in_a_batch():
+    def handle(messages):
+        messages[0].discard()
+        messages[0].ack()
+        raise ackgate.Requeue
+
+    async def handle_async(messages):
+        assert await messages[1].reject("bad row") == "ok"
+
+    first, second = testing.message(), testing.message()
+    assert testing.run_batch_blocking(handle, [first, second]) == [
+        Verdict("discard"),
+        Verdict("requeue"),
+    ]
+    assert testing.verdict(first) == Verdict("discard")
+    verdicts = asyncio.run(testing.run_batch(handle_async, [testing.message(), testing.message()]))
+    assert verdicts == [Verdict("ack"), Verdict("reject", "bad row")]
+
+
+def consumer(**options):
+    return ackgate.connect("localhost:50051").consumer("orders", charge_async, **options)
+
+
+def publication(body=b"", **properties):
+    return ackgate.Publication("orders", body, **properties)
+
+
+@pytest.mark.parametrize(
+    ("mistake", "words"),
+    [
+        (lambda: ackgate.connect("a:1,,b:2"), "host:port"),
+        (lambda: ackgate.connect("amqp://guest:secret@localhost"), "host:port"),
+        (lambda: ackgate.connect("a:1", tokn="x"), "unknown option 'tokn'"),
+        (lambda: ackgate.connect("a:1", token="secret\n"), "newline"),
+        (lambda: ackgate.Tls(cert_file="client.crt"), "go together"),
+        (lambda: consumer(concurrency=0), "concurrency must be"),
+        (lambda: consumer(lease_duration=0), "lease_duration must be"),
+        (lambda: consumer(prefetch=5), "unknown option 'prefetch'"),
+        (lambda: publication({"id": 1}), "bytes or text, not dict"),
+        (lambda: publication(headers={"n": 2**63}), "'n' does not fit"),
+        (lambda: publication(headers={"tags": [{1}]}), "'tags' is a set"),
+        (lambda: publication(headers={"at": datetime(1969, 1, 1, tzinfo=timezone.utc)}), "1970"),
+    ],
+)
+def test_a_mistake_is_named(mistake, words):
+    with pytest.raises((TypeError, ValueError), match=words) as raised:
+        mistake()
+    assert "secret" not in str(raised.value)
+
+
+def test_a_publish_error_survives_a_trip_between_processes():
+    error = ackgate.PublishError([ackgate.PublishResult("m0", "refused", "the queue is full")])
+
+    copy = pickle.loads(pickle.dumps(error))
+
+    assert str(copy) == "1 of 1 messages not confirmed; 'm0' is refused: the queue is full"

@@ -1,0 +1,2 @@
+need_python
+(cd clients/python && "$PYTHON" -m mypy)

@@ -1,0 +1,2 @@
+# Regenerate the libraries' stubs from the proto. Arguments name languages; none does all four.
+run_steps stubs "$@"

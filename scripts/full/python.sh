@@ -1,0 +1,18 @@
+# The library's tests again, on the package installed outside the checkout, with its oldest
+# supported Python and dependencies.
+outside=$(mktemp -d)
+trap 'rm -rf "$outside"' EXIT
+need_python
+with_tool python-3.10 python3.10 -m venv "$outside/venv"
+pip=("$outside/venv/bin/python" -m pip --quiet --disable-pip-version-check)
+
+"${pip[@]}" install build
+"$outside/venv/bin/python" -m build --outdir "$outside/dist" clients/python >/dev/null
+lowest=$(sed -n 's/^dependencies = //p' clients/python/pyproject.toml | tr -d '[]",' | tr '>' '=')
+# shellcheck disable=SC2086
+"${pip[@]}" install "$outside"/dist/ackgate-*.whl $lowest pytest pytest-timeout \
+  --constraint <(grep ^pytest scripts/requirements/base.txt)
+compgen -G "$outside/venv/lib/*/site-packages/ackgate/py.typed" >/dev/null || fail "py.typed is missing"
+
+ACKGATE_TEST_PYTHON=$outside/venv/bin/python \
+  "$PYTHON" -m pytest -n0 tests/conformance/test_python_library.py

@@ -1,0 +1,178 @@
+"""The Python library, steered as tests/conformance/README.md describes."""
+
+import asyncio
+import json
+import logging
+import sys
+from base64 import b64decode, b64encode
+from datetime import UTC, datetime
+from decimal import Decimal
+
+import ackgate
+
+PLAIN_FIELDS = (
+    *("lease_id", "queue", "exchange", "routing_key", "attempt", "redelivered", "last_failure"),
+    *("dedup_key", "message_id", "correlation_id", "content_type", "content_encoding", "type"),
+    *("reply_to", "app_id", "user_id", "priority", "timestamp", "ttl", "transient"),
+)
+
+# For each tag: the native type, and the conversions from it and to it. bool comes before int.
+TAGS = {
+    "string": (str, str, str),
+    "bytes": (bytes, lambda v: b64encode(v).decode(), b64decode),
+    "bool": (bool, bool, bool),
+    "int": (int, str, int),
+    "double": (float, float, float),
+    "timestamp": (
+        datetime,
+        lambda v: str(int(v.timestamp())),
+        lambda v: datetime.fromtimestamp(int(v), UTC),
+    ),
+    "decimal": (Decimal, str, Decimal),
+    "list": (list, lambda v: [tagged(x) for x in v], lambda v: [native(x) for x in v]),
+    "table": (
+        dict,
+        lambda v: {k: tagged(x) for k, x in v.items()},
+        lambda v: {k: native(x) for k, x in v.items()},
+    ),
+}
+
+
+def tagged(value):
+    for tag, (kind, to_json, _) in TAGS.items():
+        if isinstance(value, kind):
+            return {tag: to_json(value)}
+    return None
+
+
+def native(value):
+    if value is None:
+        return None
+    [(tag, content)] = value.items()
+    return TAGS[tag][2](content)
+
+
+def emit(event, **fields):
+    print(json.dumps({"event": event, **fields}), flush=True)
+
+
+class Driver:
+    def __init__(self):
+        self.messages = {}
+        self.endings = {}
+
+    def describe(self, message):
+        self.messages[message.lease_id] = message
+        fields = {name: getattr(message, name) for name in PLAIN_FIELDS}
+        fields["body"] = b64encode(message.body).decode()
+        fields["headers"] = tagged(message.headers)["table"]
+        if message.content_type == "application/json":
+            fields["json"] = message.json()
+        return fields
+
+    async def connect(self, addresses, tls=None, **options):
+        self.client = ackgate.connect(addresses, tls=tls and ackgate.Tls(**tls), **options)
+
+    async def consume(self, queue, mode="handler", auto=False, **options):
+        async def handle(messages):
+            emit("started", messages=[self.describe(message) for message in messages])
+            if auto:
+                return
+            lease_id = messages[0].lease_id
+            ending = self.endings[lease_id] = asyncio.Future()
+            while not ending.done():
+                try:
+                    await asyncio.wait([ending])
+                except asyncio.CancelledError:
+                    emit("revoked", lease_id=lease_id)
+            ending.result()
+
+        options["on_settled"] = lambda message, action, outcome: emit(
+            "settled",
+            lease_id=message.lease_id,
+            message_id=message.message_id,
+            action=action,
+            outcome=outcome,
+        )
+        if mode == "manual":
+            self.consumer = self.client.messages(queue, **options)
+            async with self.consumer as messages:
+                async for message in messages:
+                    emit("started", messages=[self.describe(message)])
+            return
+        if mode == "batch":
+            self.consumer = self.client.batch_consumer(queue, handle, **options)
+        else:
+            self.consumer = self.client.consumer(queue, lambda m: handle([m]), **options)
+        await self.consumer.run()
+
+    async def set_concurrency(self, concurrency):
+        self.consumer.concurrency = concurrency
+
+    async def stop(self):
+        self.consumer.stop()
+
+    async def finish(self, lease_id, action, reason="", delay=None):
+        errors = {
+            "fail": RuntimeError(reason),
+            "retry": ackgate.Retry(reason, delay),
+            "reject": ackgate.Reject(reason),
+            "requeue": ackgate.Requeue(),
+            "discard": ackgate.Discard(),
+        }
+        if action == "ack":
+            self.endings.pop(lease_id).set_result(None)
+        else:
+            self.endings.pop(lease_id).set_exception(errors[action])
+
+    async def settle(self, lease_id, action, **details):
+        return {"outcome": await getattr(self.messages[lease_id], action)(**details)}
+
+    async def lease(self, queue, **options):
+        return {"messages": [self.describe(m) for m in await self.client.lease(queue, **options)]}
+
+    async def extend(self, lease_id, lease_duration=None):
+        return {"outcome": await self.messages[lease_id].extend(lease_duration)}
+
+    async def publish(self, messages, **options):
+        for fields in messages:
+            fields["body"] = b64decode(fields.get("body", ""))
+            fields["headers"] = native({"table": fields.get("headers", {})})
+        if len(messages) == 1:
+            return {"message_ids": [await self.client.publish(**messages[0], **options)]}
+        publications = [ackgate.Publication(**fields) for fields in messages]
+        return {"message_ids": await self.client.publish_many(publications, **options)}
+
+    async def declare_queue(self, queue, arguments=None, bindings=()):
+        created = await self.client.declare_queue(
+            queue,
+            arguments=native({"table": arguments or {}}),
+            bindings=[ackgate.Binding(**binding) for binding in bindings],
+        )
+        return {"created": created}
+
+    async def obey(self, op, id, **fields):
+        try:
+            reply = await getattr(self, op)(**fields) or {}
+        except ackgate.Error as error:
+            reply = {"error": {"code": error.code.name, "text": str(error)}}
+        except ackgate.PublishError as error:
+            outcomes = [result.outcome for result in error.results]
+            reply = {"error": {"code": "PUBLISH", "text": str(error), "outcomes": outcomes}}
+        except Exception as error:
+            logging.exception("%s failed", op)
+            reply = {"error": {"code": "OTHER", "text": repr(error)}}
+        emit("reply", id=id, **reply)
+
+
+async def main():
+    logging.basicConfig(level=logging.INFO)
+    driver = Driver()
+    commands = []
+    while line := await asyncio.to_thread(sys.stdin.readline):
+        commands.append(asyncio.create_task(driver.obey(**json.loads(line))))
+
+
+if __name__ == "__main__":
+    # Not asyncio.run, which would wait for handlers that outlive their cancellation.
+    asyncio.new_event_loop().run_until_complete(main())

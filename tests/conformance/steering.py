@@ -1,0 +1,146 @@
+"""The tests' end of the protocol in README.md."""
+
+import base64
+import itertools
+import json
+import os
+import time
+from pathlib import Path
+
+from harness.process import ROOT, Process
+
+LANGUAGES = ["python", "typescript", "go", "java"]
+
+
+def program(language, name, *arguments):
+    return ["bash", ROOT / f"scripts/run/{language}.sh", name, *arguments]
+
+
+def encoded(body):
+    return base64.b64encode(body).decode()
+
+
+def ids(messages):
+    return [message["message_id"] for message in messages]
+
+
+class Driver(Process):
+    def __init__(self, language, directory: Path):
+        # A Process has no stdin, so the commands come through a named pipe.
+        command = ["bash", "-c", 'exec "$@" <commands', "-", *program(language, "driver")]
+        super().__init__(language, command, directory)
+        os.mkfifo(directory / "commands")
+        self._commands = open(directory / "commands", "r+b", buffering=0)  # noqa: SIM115
+        self._numbers = itertools.count(1)
+        self._events = []
+        self._read_up_to = 0
+        self._batches_taken = 0
+        self._consuming = None
+
+    def close(self):
+        super().close()
+        self._commands.close()
+
+    def tail(self, lines=60):
+        return "\n".join(line[:400] for line in super().tail(lines).splitlines())
+
+    def events(self, kind, **fields):
+        with self._stdout.open("rb") as output:
+            output.seek(self._read_up_to)
+            for line in output:
+                if line.endswith(b"\n"):
+                    self._read_up_to += len(line)
+                    self._events.append(json.loads(line))
+        wanted = {"event": kind, **fields}.items()
+        return [event for event in self._events if wanted <= event.items()]
+
+    def await_events(self, count, kind, **fields):
+        self.wait_for(lambda: len(self.events(kind, **fields)) >= count, f"{count} {kind} {fields}")
+        return self.events(kind, **fields)
+
+    def await_event(self, kind, **fields):
+        return self.await_events(1, kind, **fields)[0]
+
+    def await_log(self, text):
+        self.wait_for(lambda: text.lower() in self.stderr.lower(), f"{text!r} in its log")
+
+    def send(self, op, **fields):
+        number = next(self._numbers)
+        self._commands.write(json.dumps({"op": op, "id": number, **fields}).encode() + b"\n")
+        return number
+
+    def reply_to(self, number):
+        reply = self.await_event("reply", id=number)
+        assert not reply.get("error")
+        return reply
+
+    def call(self, op, **fields):
+        return self.reply_to(self.send(op, **fields))
+
+    def error_of(self, op, **fields):
+        reply = self.await_event("reply", id=self.send(op, **fields))
+        assert reply.get("error"), f"{op} succeeded"
+        return reply["error"]
+
+    def connect(self, *servers, **options):
+        self.call("connect", addresses=[server.address for server in servers], **options)
+        return self
+
+    def consume(self, queue, **options):
+        self._consuming = self.send("consume", queue=queue, **options)
+
+    @property
+    def consuming(self):
+        return not self.events("reply", id=self._consuming)
+
+    def await_end(self):
+        """Waits for the consumer to end, and returns its error, if any."""
+        return self.await_event("reply", id=self._consuming).get("error")
+
+    def stop_consuming(self):
+        self.call("stop")
+        assert not self.await_end()
+
+    @property
+    def started(self):
+        """Every message that has reached a handler."""
+        return [message for event in self.events("started") for message in event["messages"]]
+
+    def take_batch(self):
+        self._batches_taken += 1
+        events = self.await_events(self._batches_taken, "started")
+        return events[self._batches_taken - 1]["messages"]
+
+    def take_one(self):
+        [message] = self.take_batch()
+        return message
+
+    def take(self, count):
+        """Handlers that start together may report in any order, so these are sorted."""
+        return sorted((self.take_one() for _ in range(count)), key=lambda m: m["message_id"])
+
+    def assert_no_more_start(self, seconds=0.4):
+        """A slow machine can only make this pass."""
+        time.sleep(seconds)
+        assert self.events("started")[self._batches_taken :] == []
+
+    def finish(self, message, action="ack", **details):
+        self.call("finish", lease_id=message["lease_id"], action=action, **details)
+
+    def settlement(self, message):
+        event = self.await_event("settled", lease_id=message["lease_id"])
+        return event["action"], event["outcome"]
+
+    def complete(self, *messages):
+        """Lets the handlers return, and asserts that their acks take effect."""
+        for message in messages:
+            self.finish(message)
+        assert [self.settlement(message) for message in messages] == [("ack", "ok")] * len(messages)
+
+    def settle(self, message, action="ack", **details):
+        return self.call("settle", lease_id=message["lease_id"], action=action, **details)[
+            "outcome"
+        ]
+
+    def await_revoked(self, message):
+        self.await_event("revoked", lease_id=message["lease_id"])
