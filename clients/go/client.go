@@ -1,0 +1,89 @@
+package ackgate
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"os"
+	"strings"
+	"sync"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+)
+
+// A Client serves any number of consumers and calls, and is safe for concurrent use.
+type Client struct {
+	gateways *gateways
+	id       string
+	log      *slog.Logger
+
+	mu        sync.Mutex
+	consumers map[*Consumer]struct{}
+	closing   bool
+}
+
+// Connect makes a client, which connects when it is first used. Addresses is one host:port, or
+// several separated by commas.
+func Connect(addresses string, options ...ConnectOption) (*Client, error) {
+	list := strings.Fields(strings.ReplaceAll(addresses, ",", " "))
+	if len(list) == 0 {
+		return nil, errors.New("ackgate: Connect needs an address, such as localhost:50051")
+	}
+	host, _ := os.Hostname()
+	settings := connectSettings{
+		clientID: fmt.Sprintf("%s-%d", host, os.Getpid()),
+		timeout:  30 * time.Second,
+		log:      slog.Default(),
+	}
+	for _, option := range options {
+		if err := option(&settings); err != nil {
+			return nil, fmt.Errorf("ackgate: %w", err)
+		}
+	}
+	gateways, err := newGateways(list, settings.timeout, settings.dialOptions())
+	if err != nil {
+		return nil, err
+	}
+	return &Client{gateways: gateways, id: settings.clientID, log: settings.log, consumers: map[*Consumer]struct{}{}}, nil
+}
+
+// Close stops the consumers gracefully, and then fails any call that is still under way. It always
+// returns nil: each consumer reports its own error.
+func (c *Client) Close() error {
+	c.mu.Lock()
+	c.closing = true
+	consumers := maps.Clone(c.consumers)
+	c.mu.Unlock()
+	for consumer := range consumers {
+		consumer.Stop()
+	}
+	for consumer := range consumers {
+		<-consumer.done
+	}
+	c.gateways.close()
+	return nil
+}
+
+func (c *Client) register(consumer *Consumer) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.closing {
+		return ErrClosed
+	}
+	c.consumers[consumer] = struct{}{}
+	return nil
+}
+
+func (c *Client) unregister(consumer *Consumer) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	delete(c.consumers, consumer)
+}
+
+// checkEncoding finds text that is not UTF-8, which inside a call would pass for a fault worth retrying.
+func checkEncoding(request proto.Message) error {
+	_, err := proto.Marshal(request)
+	return err
+}

@@ -1,0 +1,150 @@
+package ackgate
+
+import (
+	"context"
+	"log/slog"
+	"math"
+	"slices"
+	"sync"
+)
+
+// A dispatcher gives deliveries to the user's code as slots come free.
+type dispatcher struct {
+	stopping  context.Context
+	parent    context.Context // Of the handlers' contexts. It never ends.
+	handler   BatchHandler    // Nil in manual mode.
+	batchSize int
+	log       *slog.Logger
+	progress  progress
+
+	mu          sync.Mutex
+	takeable    sync.Cond
+	concurrency int
+	waiting     []*lease
+	jobs        map[*job]struct{}
+	closed      bool
+}
+
+func newDispatcher(stopping context.Context, handler BatchHandler, s consumeSettings, log *slog.Logger, progress progress) *dispatcher {
+	d := &dispatcher{
+		stopping:    stopping,
+		parent:      context.WithoutCancel(stopping),
+		handler:     handler,
+		batchSize:   s.batchSize,
+		log:         log,
+		progress:    progress,
+		concurrency: s.concurrency,
+		jobs:        map[*job]struct{}{},
+	}
+	d.takeable.L = &d.mu
+	return d
+}
+
+func (d *dispatcher) idle() bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return len(d.jobs) == 0
+}
+
+func (d *dispatcher) prefetch() uint32 {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return uint32(min(float64(d.concurrency)*float64(d.batchSize), math.MaxUint32))
+}
+
+func (d *dispatcher) resize(concurrency int) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.concurrency = concurrency
+	d.fill()
+}
+
+// offer reports whether it took the leases.
+func (d *dispatcher) offer(leases []*lease) bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if !d.closed {
+		d.waiting = append(d.waiting, leases...)
+		d.fill()
+	}
+	return !d.closed
+}
+
+// take returns manual mode's next message, or nil once closed.
+func (d *dispatcher) take() *Message {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for !d.closed {
+		if job := d.next(d.release); job != nil {
+			return job.leases[0].message
+		}
+		d.takeable.Wait()
+	}
+	return nil
+}
+
+// withdraw removes the leases that match and have not started.
+func (d *dispatcher) withdraw(match func(*lease) bool) (withdrawn []*lease) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.waiting = slices.DeleteFunc(d.waiting, func(l *lease) bool {
+		if !match(l) {
+			return false
+		}
+		withdrawn = append(withdrawn, l)
+		return true
+	})
+	return withdrawn
+}
+
+// close follows the end of the stopping context, and refuses further offers.
+func (d *dispatcher) close() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.closed = true
+	d.takeable.Broadcast()
+}
+
+// cancelAll also reaches a handler that runs on after settling its messages.
+func (d *dispatcher) cancelAll(cause error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for job := range d.jobs {
+		job.cancel(cause)
+	}
+}
+
+func (d *dispatcher) release(j *job) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	delete(d.jobs, j)
+	d.fill()
+	d.progress.notify()
+}
+
+// fill needs the lock.
+func (d *dispatcher) fill() {
+	if d.handler == nil {
+		d.takeable.Broadcast()
+		return
+	}
+	for job := d.next(nil); job != nil; job = d.next(nil) {
+		go func() {
+			defer d.release(job)
+			job.run(d.handler, d.log)
+		}()
+	}
+}
+
+// next needs the lock. It takes a slot, if there is one and work for it.
+func (d *dispatcher) next(release func(*job)) *job {
+	if len(d.waiting) == 0 || len(d.jobs) >= d.concurrency || d.stopping.Err() != nil {
+		return nil
+	}
+	taken := d.waiting[:min(d.batchSize, len(d.waiting))]
+	job := newJob(d.parent, slices.Clone(taken), release)
+	clear(taken) // Or the array would keep their bodies alive.
+	d.waiting = d.waiting[len(taken):]
+	d.jobs[job] = struct{}{}
+	return job
+}

@@ -1,0 +1,68 @@
+package ackgate
+
+import (
+	"context"
+	"log/slog"
+	"time"
+)
+
+// DryRun tests a handler with no gateway, and returns what a consumer would send for the message.
+// The end of ctx stands for a revoked lease, after which a failure yields the zero Verdict.
+//
+// The handler gets a copy of m, whose Attempt is at least 1.
+func DryRun(ctx context.Context, handler Handler, m Message) Verdict {
+	return DryRunBatch(ctx, handler.asBatch(), m)[0]
+}
+
+// DryRunBatch is [DryRun] for a batch handler. It returns a verdict for each message.
+func DryRunBatch(ctx context.Context, handler BatchHandler, batch ...Message) []Verdict {
+	if len(batch) == 0 {
+		return nil
+	}
+	leases := make([]*lease, len(batch))
+	for i, m := range batch {
+		m.Attempt, m.lease = max(m.Attempt, 1), nil
+		leases[i] = m.held()
+	}
+	job := newJob(context.WithoutCancel(ctx), leases, nil)
+	revoke := func() {
+		for _, l := range leases {
+			l.revoked.Store(true)
+		}
+		job.update(revocation("the test's context ended"))
+	}
+	if ctx.Err() != nil {
+		revoke()
+	}
+	defer context.AfterFunc(ctx, revoke)()
+	job.run(handler, slog.Default())
+
+	verdicts := make([]Verdict, len(batch))
+	for i, l := range leases {
+		if l.settled() {
+			verdicts[i] = l.settlement.Load().verdict
+		}
+	}
+	return verdicts
+}
+
+// A dryHolder answers as a gateway would.
+type dryHolder struct{}
+
+func (dryHolder) settle(l *lease) {
+	switch settlement := l.settlement.Load(); {
+	case !l.revoked.Load():
+		settlement.answer(OutcomeOK, nil)
+	case settlement.verdict.Action == ActionAck:
+		settlement.answer(OutcomeLate, nil)
+	default:
+		settlement.answer(OutcomeGone, nil)
+	}
+}
+
+func (dryHolder) extend(_ context.Context, l *lease, _ time.Duration) (Outcome, error) {
+	if l.settled() || l.revoked.Load() {
+		return OutcomeGone, nil
+	}
+	return OutcomeOK, nil
+}

@@ -1,0 +1,100 @@
+package ackgate
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"runtime/debug"
+	"sync/atomic"
+)
+
+// A Handler works on one message. Nil acks it, [Reject] dead-letters it, and any other error or a
+// panic retries it. The context ends when the lease is revoked, with [ErrRevoked] in its cause; it
+// does not end just because the consumer is stopping.
+type Handler func(ctx context.Context, m *Message) error
+
+// A BatchHandler may settle each message, and its result settles the others as a [Handler]'s does.
+// The context ends once all the unsettled messages are revoked.
+type BatchHandler func(ctx context.Context, batch []*Message) error
+
+// ErrRevoked is in the cause of a handler's context when its message may go to another worker.
+var ErrRevoked = errors.New("ackgate: the lease was revoked")
+
+var errGoexit = errors.New("the handler ended its goroutine")
+
+func revocation(why string) error { return fmt.Errorf("%w: %s", ErrRevoked, why) }
+
+func (h Handler) asBatch() BatchHandler {
+	if h == nil {
+		return nil
+	}
+	return func(ctx context.Context, batch []*Message) error { return h(ctx, batch[0]) }
+}
+
+// A job is one slot's worth of work: a handler's call, or a message taken in manual mode.
+type job struct {
+	leases  []*lease
+	ctx     context.Context
+	cancel  context.CancelCauseFunc
+	cause   atomic.Pointer[error] // Of the first revocation.
+	release func(*job)            // In manual mode, frees the slot.
+}
+
+func newJob(parent context.Context, leases []*lease, release func(*job)) *job {
+	j := &job{leases: leases, release: release}
+	j.ctx, j.cancel = context.WithCancelCause(parent)
+	for _, l := range leases {
+		l.job.Store(j)
+	}
+	return j
+}
+
+// update is called when one of the job's leases is settled, or with the cause when one is revoked.
+func (j *job) update(cause error) {
+	if cause != nil {
+		j.cause.CompareAndSwap(nil, new(cause))
+	}
+	if cause := j.cause.Load(); cause != nil && j.onlyRevokedLeft() {
+		j.cancel(*cause)
+	}
+	if j.release != nil {
+		j.release(j)
+	}
+}
+
+func (j *job) onlyRevokedLeft() (left bool) {
+	for _, l := range j.leases {
+		if l.settled() {
+			continue
+		}
+		if !l.revoked.Load() {
+			return false
+		}
+		left = true
+	}
+	return left
+}
+
+// run calls the handler, and settles what it left unsettled.
+func (j *job) run(handler BatchHandler, log *slog.Logger) {
+	verdict, chosen := nack(ActionRetry, errGoexit.Error(), 0), false
+	defer func() {
+		id := j.leases[0].message.MessageID
+		if value := recover(); value != nil {
+			verdict = nack(ActionRetry, fmt.Sprint("panic: ", value), 0)
+			log.Error("the handler panicked", "message_id", id, "error", verdict.Reason, "stack", string(debug.Stack()))
+		} else if !chosen && j.ctx.Err() == nil {
+			log.Warn("the handler failed", "message_id", id, "error", verdict.Reason)
+		}
+		j.cancel(nil)
+		j.cause.Store(nil)
+		for _, l := range j.leases {
+			// A late ack still stops further copies. A late nack would do nothing.
+			if verdict.Action == ActionAck || !l.revoked.Load() {
+				l.settle(verdict)
+			}
+		}
+	}()
+	verdict, chosen = verdictOn(handler(j.ctx, messagesOf(j.leases)))
+}

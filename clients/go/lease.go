@@ -1,0 +1,81 @@
+package ackgate
+
+import (
+	"context"
+	"sync/atomic"
+	"time"
+
+	pb "ackgate/gen/ackgate/v1"
+)
+
+// A holder carries a lease's requests to the gateway.
+type holder interface {
+	settle(l *lease)
+	extend(ctx context.Context, l *lease, duration time.Duration) (Outcome, error)
+}
+
+// A lease is what the library knows about a message that it holds.
+type lease struct {
+	id      string
+	message *Message
+	holder  holder
+	stream  *stream // That delivered it, and may since have ended.
+
+	settlement atomic.Pointer[Settlement]
+	revoked    atomic.Bool
+	job        atomic.Pointer[job] // Set once the user's code has the message.
+
+	// The keeper's lock guards these.
+	state     leaseState
+	expiresAt time.Time
+}
+
+type leaseState int
+
+const (
+	unsettled leaseState = iota
+	settlingOnStream
+	settlingByCall
+	concluded
+)
+
+func newLease(holder holder, queue string, delivery *pb.Delivery) *lease {
+	l := &lease{id: delivery.LeaseId, holder: holder}
+	l.message = &Message{
+		Publication: decodePublication(delivery),
+		Queue:       queue,
+		LeaseID:     delivery.LeaseId,
+		Attempt:     int(delivery.Attempt),
+		Redelivered: delivery.Redelivered,
+		LastFailure: delivery.LastFailure,
+		DedupKey:    delivery.DedupKey,
+		lease:       l,
+	}
+	return l
+}
+
+func (l *lease) settled() bool { return l.settlement.Load() != nil }
+
+func (l *lease) settle(verdict Verdict) *Settlement {
+	if !l.settled() && l.settlement.CompareAndSwap(nil, newSettlement(verdict)) {
+		l.holder.settle(l)
+		if job := l.job.Load(); job != nil {
+			job.update(nil)
+		}
+	}
+	return l.settlement.Load()
+}
+
+func messagesOf(leases []*lease) []*Message {
+	messages := make([]*Message, len(leases))
+	for i, l := range leases {
+		messages[i] = l.message
+	}
+	return messages
+}
+
+func requeue(leases []*lease) {
+	for _, l := range leases {
+		l.settle(Verdict{Action: ActionRequeue})
+	}
+}

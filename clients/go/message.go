@@ -1,0 +1,120 @@
+package ackgate
+
+import (
+	"context"
+	"encoding/json"
+	"time"
+)
+
+// A Message is held under a lease. Its methods are safe for concurrent use.
+//
+// The first settlement stands, and a later one returns the first. Settling does not block.
+type Message struct {
+	Publication
+	Queue   string
+	LeaseID string
+	// Attempt is 1 plus the number of failed attempts so far.
+	Attempt int
+	// Redelivered is true if a worker may have seen the message before.
+	Redelivered bool
+	// LastFailure is why the previous attempt failed.
+	LastFailure string
+	// DedupKey is what the message is de-duplicated by; empty if it is not.
+	DedupKey string
+
+	lease *lease
+}
+
+// JSON decodes the body into v.
+func (m *Message) JSON(v any) error { return json.Unmarshal(m.Body, v) }
+
+// Context is the handler's context, for manual mode: it ends when the lease is revoked. For a
+// message from [Client.Lease] it never ends.
+func (m *Message) Context() context.Context {
+	if m.lease == nil || m.lease.job.Load() == nil {
+		return context.Background()
+	}
+	return m.lease.job.Load().ctx
+}
+
+// Ack reports the work as done.
+func (m *Message) Ack() *Settlement { return m.settle(Verdict{Action: ActionAck}) }
+
+// Retry fails this attempt. The message comes again after at least delay, or the queue's delay if
+// that is zero, or is dead-lettered after the last attempt.
+func (m *Message) Retry(reason string, delay time.Duration) *Settlement {
+	return m.settle(nack(ActionRetry, reason, delay))
+}
+
+// Reject dead-letters the message now.
+func (m *Message) Reject(reason string) *Settlement { return m.settle(nack(ActionReject, reason, 0)) }
+
+// Requeue gives the message back, with no attempt counted.
+func (m *Message) Requeue() *Settlement { return m.settle(Verdict{Action: ActionRequeue}) }
+
+// Discard throws the message away.
+func (m *Message) Discard() *Settlement { return m.settle(Verdict{Action: ActionDiscard}) }
+
+// Extend asks for this much time from now, or the lease's own length if it is zero. A consumer's
+// messages are renewed without it.
+func (m *Message) Extend(ctx context.Context, duration time.Duration) (Outcome, error) {
+	return m.held().holder.extend(ctx, m.lease, duration)
+}
+
+func (m *Message) settle(verdict Verdict) *Settlement { return m.held().settle(verdict) }
+
+// held lets a test pass a Message literal straight to a handler.
+func (m *Message) held() *lease {
+	if m.lease == nil {
+		m.lease = &lease{message: m, holder: dryHolder{}}
+	}
+	return m.lease
+}
+
+// An Outcome is the gateway's answer about a lease.
+type Outcome string
+
+const (
+	// OutcomeOK means that the request took effect.
+	OutcomeOK Outcome = "ok"
+	// OutcomeLate means that the ack is recorded, but another worker may have had the message.
+	OutcomeLate Outcome = "late"
+	// OutcomeGone means that the lease had ended, and the message goes out again.
+	OutcomeGone Outcome = "gone"
+	// OutcomeInvalid means that the gateway does not know this as a lease of the queue.
+	OutcomeInvalid Outcome = "invalid"
+	// OutcomeUnavailable means that no answer came in time.
+	OutcomeUnavailable Outcome = "unavailable"
+)
+
+// A Settlement is a verdict on its way to the gateway.
+type Settlement struct {
+	verdict Verdict
+	done    chan struct{}
+	outcome Outcome
+	err     error
+}
+
+func newSettlement(verdict Verdict) *Settlement {
+	return &Settlement{verdict: verdict, done: make(chan struct{})}
+}
+
+// Wait returns the gateway's answer. There is an error, with [OutcomeUnavailable], only if the
+// context ends first, the client is closed or the gateway refuses the call.
+func (s *Settlement) Wait(ctx context.Context) (Outcome, error) {
+	select {
+	case <-s.done:
+	case <-ctx.Done():
+	}
+	select {
+	case <-s.done:
+		return s.outcome, s.err
+	default:
+		return OutcomeUnavailable, context.Cause(ctx)
+	}
+}
+
+func (s *Settlement) answer(outcome Outcome, err error) {
+	s.outcome, s.err = outcome, err
+	close(s.done)
+}

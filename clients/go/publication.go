@@ -1,0 +1,116 @@
+package ackgate
+
+import (
+	"errors"
+	"fmt"
+	"time"
+	"unicode/utf8"
+
+	"github.com/google/uuid"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	pb "ackgate/gen/ackgate/v1"
+)
+
+// A Publication is a message's content and address. An empty string is an absent property.
+type Publication struct {
+	// Exchange is empty for the default exchange, where the routing key is a queue's name. A
+	// received message has the address that it was first published to, also on a retry.
+	Exchange   string
+	RoutingKey string
+	Body       []byte
+	// MessageID is the default de-duplication key. If it is empty, publishing makes up a UUID. Set
+	// it if your own code may publish the message again.
+	MessageID       string
+	Headers         Headers
+	CorrelationID   string
+	ContentType     string
+	ContentEncoding string
+	Type            string
+	ReplyTo         string
+	AppID           string
+	UserID          string
+	Priority        *uint8
+	// Timestamp is carried in whole seconds. Zero: absent.
+	Timestamp time.Time
+	// TTL is how long the message may wait in a queue. Nil: for ever.
+	TTL *time.Duration
+	// Transient lets the broker lose the message in a restart.
+	Transient bool
+}
+
+func (p *Publication) encode() (*pb.Publication, error) {
+	for _, text := range []string{
+		p.Exchange, p.RoutingKey, p.MessageID, p.CorrelationID, p.ContentType, p.ContentEncoding,
+		p.Type, p.ReplyTo, p.AppID, p.UserID,
+	} {
+		if !utf8.ValidString(text) {
+			return nil, fmt.Errorf("%q is not UTF-8", text)
+		}
+	}
+	headers, err := encodeHeaders(p.Headers)
+	if err != nil {
+		return nil, err
+	}
+	message := &pb.AmqpMessage{
+		Body:            p.Body,
+		MessageId:       p.MessageID,
+		Headers:         headers,
+		CorrelationId:   p.CorrelationID,
+		ContentType:     p.ContentType,
+		ContentEncoding: p.ContentEncoding,
+		Type:            p.Type,
+		ReplyTo:         p.ReplyTo,
+		AppId:           p.AppID,
+		UserId:          p.UserID,
+		Transient:       p.Transient,
+	}
+	if p.MessageID == "" {
+		message.MessageId = uuid.NewString()
+	}
+	if p.Priority != nil {
+		message.Priority = new(uint32(*p.Priority))
+	}
+	if !p.Timestamp.IsZero() {
+		if p.Timestamp.Unix() < 0 {
+			return nil, errors.New("the timestamp cannot be before 1970")
+		}
+		message.Timestamp = new(uint64(p.Timestamp.Unix()))
+	}
+	if p.TTL != nil {
+		message.Ttl = durationpb.New(*p.TTL)
+	}
+	return &pb.Publication{Exchange: p.Exchange, RoutingKey: p.RoutingKey, Message: message}, nil
+}
+
+func decodePublication(delivery *pb.Delivery) Publication {
+	message := delivery.GetMessage()
+	if message == nil {
+		message = new(pb.AmqpMessage)
+	}
+	p := Publication{
+		Exchange:        delivery.Exchange,
+		RoutingKey:      delivery.RoutingKey,
+		Body:            message.Body,
+		MessageID:       message.MessageId,
+		Headers:         decodeHeaders(message.Headers),
+		CorrelationID:   message.CorrelationId,
+		ContentType:     message.ContentType,
+		ContentEncoding: message.ContentEncoding,
+		Type:            message.Type,
+		ReplyTo:         message.ReplyTo,
+		AppID:           message.AppId,
+		UserID:          message.UserId,
+		Transient:       message.Transient,
+	}
+	if message.Priority != nil {
+		p.Priority = new(uint8(*message.Priority))
+	}
+	if message.Timestamp != nil {
+		p.Timestamp = time.Unix(int64(*message.Timestamp), 0).UTC()
+	}
+	if message.Ttl != nil {
+		p.TTL = new(message.Ttl.AsDuration())
+	}
+	return p
+}

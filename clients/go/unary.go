@@ -1,0 +1,61 @@
+package ackgate
+
+import (
+	"context"
+	"time"
+)
+
+// A unaryHolder needs no stream. Each of its requests keeps trying for the client's timeout.
+type unaryHolder struct {
+	gateways *gateways
+	queue    string
+	settler  *courier
+}
+
+func newUnaryHolder(gateways *gateways, queue string) *unaryHolder {
+	return &unaryHolder{gateways, queue, &courier{
+		gateways: gateways,
+		patience: gateways.timeout,
+		plan:     func(leases []*lease) []request { return settlements(queue, leases) },
+		answered: func(request request, results results) {
+			for i, l := range request.leases {
+				if outcome := results.outcome(i); outcome != OutcomeUnavailable {
+					l.settlement.Load().answer(outcome, nil)
+				}
+			}
+		},
+		failed: func(leases []*lease, err error) {
+			for _, l := range leases {
+				l.settlement.Load().answer(OutcomeUnavailable, err)
+			}
+		},
+	}}
+}
+
+func (h *unaryHolder) settle(l *lease) { h.settler.send(l) }
+
+func (h *unaryHolder) extend(ctx context.Context, l *lease, duration time.Duration) (Outcome, error) {
+	return extendOnce(ctx, h.gateways, h.queue, l, duration)
+}
+
+func extendOnce(ctx context.Context, gateways *gateways, queue string, l *lease, duration time.Duration) (Outcome, error) {
+	answer := newSettlement(Verdict{})
+	courier := &courier{
+		gateways: gateways,
+		patience: gateways.timeout,
+		plan: func(leases []*lease) []request {
+			if ctx.Err() != nil {
+				return nil
+			}
+			return extensions(queue, leases, duration)
+		},
+		answered: func(_ request, results results) {
+			if outcome := results.outcome(0); outcome != OutcomeUnavailable {
+				answer.answer(outcome, nil)
+			}
+		},
+		failed: func(_ []*lease, err error) { answer.answer(OutcomeUnavailable, err) },
+	}
+	courier.send(l)
+	return answer.Wait(ctx)
+}

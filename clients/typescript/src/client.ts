@@ -1,0 +1,233 @@
+import { readFile } from "node:fs/promises";
+import { hostname } from "node:os";
+import { type ChannelCredentials, credentials } from "@grpc/grpc-js";
+import { ConsumerTask } from "./consumer.js";
+import { Gateways } from "./gateways.js";
+import * as pb from "./gen/ackgate/v1/gateway.js";
+import { encodeHeaders, type Headers } from "./headers.js";
+import { Lease } from "./lease.js";
+import { MAX_RESPONSE_BYTES } from "./link.js";
+import { forQueue, type Logger, stderrLogger } from "./log.js";
+import type { Message } from "./message.js";
+import {
+  type BatchHandler,
+  type BatchOptions,
+  type CallOptions,
+  checkCount,
+  checkMs,
+  type ConnectOptions,
+  type ConsumeOptions,
+  type Handler,
+  type LeaseOptions,
+} from "./options.js";
+import type { Publication } from "./publication.js";
+import { publish, type PublishOptions } from "./publish.js";
+import { retryPolicy } from "./request.js";
+import { now, toDuration } from "./time.js";
+import { UnaryHolder } from "./unary.js";
+
+export interface ConsumerControls {
+  /** Changes the most handlers running at once, and the prefetch with it. */
+  setConcurrency(concurrency: number): void;
+  /** Takes no new work, finishes what runs, gives back the rest, and awaits its acks' answers. */
+  stop(): Promise<void>;
+}
+
+/** A running consumer: a promise that resolves once it has stopped, or rejects if it failed. */
+export interface Consumer extends Promise<void>, ConsumerControls {}
+
+/** A consumer in manual mode. The loop ends when it starts to stop; leaving the loop stops it. */
+export interface Subscription extends AsyncIterable<Message>, ConsumerControls {}
+
+export interface Binding {
+  /** Created, durable, if it is missing. */
+  exchange: string;
+  /** Default: `topic`. */
+  exchangeType?: string;
+  routingKey?: string;
+  arguments?: Headers;
+}
+
+export interface DeclareOptions extends CallOptions {
+  /** AMQP queue arguments. `x-queue-type` defaults to `quorum`. */
+  arguments?: Headers;
+  bindings?: readonly Binding[];
+}
+
+/** The broker's counts, which lag a little. */
+export interface QueueCounts {
+  ready: number;
+  retrying: number;
+  deadLettered: number;
+  consumers: number;
+}
+
+async function channelCredentials(tls: ConnectOptions["tls"]): Promise<ChannelCredentials> {
+  if (!tls) return credentials.createInsecure();
+  const { caFile, keyFile, certFile } = tls === true ? {} : tls;
+  const read = async (file?: string) => (file === undefined ? null : readFile(file));
+  return credentials.createSsl(await read(caFile), await read(keyFile), await read(certFile));
+}
+
+/**
+ * Makes a client, which connects when it is first used.
+ *
+ * @param addresses One `host:port` or several, as a list or separated by commas.
+ */
+export async function connect(
+  addresses: string | readonly string[],
+  options: ConnectOptions = {},
+): Promise<Client> {
+  const list = [addresses]
+    .flat()
+    .join(",")
+    .split(/[\s,]+/)
+    .filter(Boolean);
+  if (list.length === 0) throw new TypeError("connect needs an address, such as localhost:50051");
+  const token = options.token?.trim();
+  // gRPC's own complaint would quote the token.
+  if (token && /[^ -~]/.test(token)) throw new TypeError("the token must be printable ASCII");
+  const timeoutMs = checkMs("timeoutMs", options.timeoutMs ?? 30_000, 1);
+  return new Client(
+    new Gateways(list, await channelCredentials(options.tls), token, timeoutMs),
+    options.clientId ?? `${hostname()}-${process.pid}`,
+    options.logger ?? stderrLogger,
+  );
+}
+
+/** Made by `connect`. One serves any number of consumers and calls. */
+export class Client {
+  readonly #gateways: Gateways;
+  readonly #clientId: string;
+  readonly #logger: Logger;
+  readonly #consumers = new Set<ConsumerTask>();
+  #closing = false;
+
+  /** @internal */
+  constructor(gateways: Gateways, clientId: string, logger: Logger) {
+    this.#gateways = gateways;
+    this.#clientId = clientId;
+    this.#logger = logger;
+  }
+
+  /** Calls the handler for each message until the consumer is stopped. */
+  consume(queue: string, handler: Handler, options: ConsumeOptions = {}): Consumer {
+    checkHandler(handler);
+    const each: BatchHandler = (messages, context) => handler(messages[0]!, context);
+    return this.consumeBatch(queue, each, {
+      ...options,
+      concurrency: options.concurrency ?? 10,
+      batchSize: 1,
+    });
+  }
+
+  /** Calls the handler with the messages that are waiting, until the consumer is stopped. */
+  consumeBatch(queue: string, handler: BatchHandler, options: BatchOptions = {}): Consumer {
+    checkHandler(handler);
+    const { concurrency = 1, batchSize = 100 } = options;
+    const task = this.#start(queue, handler, { ...options, concurrency, batchSize });
+    // A promise of its own, so that a failure that nobody awaits is an unhandled rejection.
+    const done = task.done.then();
+    return Object.assign(done, controls(task, done));
+  }
+
+  /** Yields messages for you to settle. Each is renewed, and takes a slot, until you do. */
+  subscribe(queue: string, options: ConsumeOptions = {}): Subscription {
+    const task = this.#start(queue, undefined, { ...options, batchSize: 1 });
+    return { ...controls(task, task.done), [Symbol.asyncIterator]: () => task.messages() };
+  }
+
+  /** Takes messages with no stream. They are not renewed: settle or `extend` each in time. */
+  async lease(queue: string, options: LeaseOptions = {}): Promise<Message[]> {
+    const waitMs = checkMs("waitMs", options.waitMs ?? 0);
+    const waitEnd = now() + waitMs;
+    const request = () =>
+      pb.LeaseRequest.create({
+        queue,
+        clientId: this.#clientId,
+        maxMessages: checkCount("maxMessages", options.maxMessages ?? 1),
+        leaseDuration: toDuration(options.leaseDurationMs),
+        wait: toDuration(Math.max(0, waitEnd - now())),
+        maxResponseBytes: MAX_RESPONSE_BYTES,
+        retry: retryPolicy(options),
+      });
+    const { deliveries } = await this.#gateways.call(pb.GatewayServiceService.lease, request, {
+      signal: options.signal,
+      waitMs,
+    });
+    const holder = new UnaryHolder(this.#gateways, queue);
+    return deliveries.map((delivery) => new Lease(holder, delivery).message);
+  }
+
+  /** Resolves to the message's ID once the broker has confirmed it, or throws `PublishError`. */
+  publish(message: Publication, options?: PublishOptions): Promise<string>;
+  /** Publishes in order. Throws `PublishError` unless the broker confirmed every message. */
+  publish(messages: readonly Publication[], options?: PublishOptions): Promise<string[]>;
+  async publish(
+    messages: Publication | readonly Publication[],
+    options: PublishOptions = {},
+  ): Promise<string | string[]> {
+    if (typeof messages !== "object") throw new TypeError("publish takes { routingKey, body }");
+    const ids = await publish(this.#gateways, [messages].flat(), options);
+    return Array.isArray(messages) ? ids : ids[0]!;
+  }
+
+  /** Makes sure that a durable queue and its bindings exist. True if it created the queue. */
+  async declareQueue(queue: string, options: DeclareOptions = {}): Promise<boolean> {
+    const request = pb.DeclareQueueRequest.create({
+      queue,
+      arguments: encodeHeaders(options.arguments),
+      bindings: options.bindings?.map((each) => ({
+        ...each,
+        arguments: encodeHeaders(each.arguments),
+      })),
+    });
+    const method = pb.GatewayServiceService.declareQueue;
+    return (await this.#gateways.call(method, () => request, { signal: options.signal })).created;
+  }
+
+  /** Counts a queue's messages. */
+  async getQueue(queue: string, { signal }: CallOptions = {}): Promise<QueueCounts> {
+    const method = pb.GatewayServiceService.getQueue;
+    const counts = await this.#gateways.call(method, () => ({ queue }), { signal });
+    return {
+      ready: Number(counts.ready),
+      retrying: Number(counts.retrying),
+      deadLettered: Number(counts.deadLettered),
+      consumers: counts.consumers,
+    };
+  }
+
+  /** Stops the consumers gracefully, and then fails any call that is still under way. */
+  async close(): Promise<void> {
+    this.#closing = true;
+    for (const task of this.#consumers) task.stop();
+    await Promise.allSettled(Array.from(this.#consumers, (task) => task.done));
+    this.#gateways.close();
+  }
+
+  #start(queue: string, handler: BatchHandler | undefined, options: BatchOptions): ConsumerTask {
+    if (this.#closing) throw new Error("the client is closed");
+    const logger = forQueue(this.#logger, queue);
+    const task = new ConsumerTask(this.#gateways, queue, this.#clientId, logger, handler, options);
+    const forget = () => this.#consumers.delete(task);
+    this.#consumers.add(task);
+    task.done.then(forget, forget);
+    return task;
+  }
+}
+
+/** Otherwise every message would fail, and end in the dead-letter queue. */
+function checkHandler(handler: unknown): void {
+  if (typeof handler !== "function") throw new TypeError("the handler must be a function");
+}
+
+function controls(task: ConsumerTask, done: Promise<void>): ConsumerControls {
+  return {
+    setConcurrency: (concurrency) => task.setConcurrency(concurrency),
+    stop: () => {
+      task.stop();
+      return done;
+    },
+  };
+}

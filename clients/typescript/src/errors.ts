@@ -1,0 +1,41 @@
+import { status, type StatusObject } from "@grpc/grpc-js";
+
+/** The name of a gRPC status code, such as `"NOT_FOUND"`. */
+export type Code = keyof typeof status;
+
+/** The gateway refused a call, or could not be reached in time. */
+export class GatewayError extends Error {
+  override readonly name = "GatewayError";
+
+  constructor(
+    readonly code: Code,
+    readonly detail: string,
+  ) {
+    super(`${code}: ${detail}`);
+  }
+}
+
+/** The reason of a handler's aborted signal: its message may go to another worker. */
+export class LeaseRevoked extends Error {
+  override readonly name = "LeaseRevoked";
+}
+
+/** @internal */
+export function fromStatus({ code, details }: StatusObject): GatewayError {
+  return new GatewayError(status[code] as Code, details);
+}
+
+const FINAL: ReadonlySet<Code> = new Set([
+  "NOT_FOUND",
+  "INVALID_ARGUMENT",
+  "UNAUTHENTICATED",
+  "PERMISSION_DENIED",
+  "FAILED_PRECONDITION",
+  "OUT_OF_RANGE",
+  "UNIMPLEMENTED",
+]);
+
+/** @internal Whether another try, here or at another gateway, could end differently. */
+export function isTransient(error: unknown): error is GatewayError {
+  return error instanceof GatewayError && !FINAL.has(error.code);
+}

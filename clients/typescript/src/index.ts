@@ -1,0 +1,41 @@
+export { Client, connect } from "./client.js";
+export type {
+  Binding,
+  Consumer,
+  ConsumerControls,
+  DeclareOptions,
+  QueueCounts,
+  Subscription,
+} from "./client.js";
+export { type Code, GatewayError, LeaseRevoked } from "./errors.js";
+export { Decimal, type Headers, type HeaderValue } from "./headers.js";
+export type { Logger } from "./log.js";
+export { Message, type Outcome } from "./message.js";
+export type {
+  BatchHandler,
+  BatchOptions,
+  CallOptions,
+  ConnectOptions,
+  ConsumeOptions,
+  Handler,
+  HandlerContext,
+  LeaseOptions,
+  RetryPolicy,
+  TlsOptions,
+} from "./options.js";
+export type { Publication } from "./publication.js";
+export {
+  PublishError,
+  type PublishOptions,
+  type PublishOutcome,
+  type PublishResult,
+} from "./publish.js";
+export {
+  type Action,
+  Discard,
+  Reject,
+  Requeue,
+  Retry,
+  type RetryOptions,
+  type Verdict,
+} from "./verdict.js";

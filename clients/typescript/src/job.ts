@@ -1,0 +1,62 @@
+import { LeaseRevoked } from "./errors.js";
+import type { Lease } from "./lease.js";
+import { type Logger, quote } from "./log.js";
+import type { BatchHandler } from "./options.js";
+import { ACK, Nack, verdictOn } from "./verdict.js";
+
+/** One slot's worth of work: a handler's call, or a message taken in manual mode. */
+export class Job {
+  /** Made only when asked for: a signal costs as much as the rest of a message's handling. */
+  #controller: AbortController | undefined;
+  #revocation: string | undefined;
+
+  constructor(
+    readonly leases: Lease[],
+    private readonly onUpdate?: () => void,
+  ) {
+    for (const lease of leases) lease.job = this;
+  }
+
+  get signal(): AbortSignal {
+    return (this.#controller ??= new AbortController()).signal;
+  }
+
+  abort(why: string): void {
+    (this.#controller ??= new AbortController()).abort(new LeaseRevoked(why));
+  }
+
+  /** Called when one of its leases is settled, or with the cause when one is revoked. */
+  update(revocation?: string): void {
+    this.#revocation ??= revocation;
+    if (this.#revocation !== undefined) {
+      const unsettled = this.leases.filter((lease) => !lease.verdict);
+      if (unsettled.length > 0 && unsettled.every((lease) => lease.revoked)) {
+        this.abort(this.#revocation);
+      }
+    }
+    this.onUpdate?.();
+  }
+
+  /** Calls the handler, and settles what it left unsettled. */
+  async run(handler: BatchHandler, logger?: Logger): Promise<void> {
+    let verdict = ACK;
+    try {
+      await handler(
+        this.leases.map((lease) => lease.message),
+        this,
+      );
+    } catch (error) {
+      verdict = verdictOn(error);
+      if (!(error instanceof Nack) && !this.#controller?.signal.aborted) {
+        const id = quote(this.leases[0]?.message.messageId ?? "");
+        const trace = (error instanceof Error && error.stack) || verdict.reason;
+        logger?.warn(`the handler failed on message ${id}: ${quote(trace ?? "")}`);
+      }
+    }
+    this.#revocation = undefined;
+    for (const lease of this.leases) {
+      // A late ack still stops further copies. A late nack would do nothing.
+      if (verdict === ACK || !lease.revoked) lease.settle(verdict);
+    }
+  }
+}

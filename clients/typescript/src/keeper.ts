@@ -1,0 +1,179 @@
+import { Courier, type Errand } from "./courier.js";
+import type { Gateways } from "./gateways.js";
+import type * as pb from "./gen/ackgate/v1/gateway.js";
+import { type Holder, Lease } from "./lease.js";
+import type { Outcome } from "./message.js";
+import { extensions, outcomeOf, type Request, settlements } from "./request.js";
+import type { Stream } from "./stream.js";
+import { now, toMs } from "./time.js";
+import { extendOnce } from "./unary.js";
+
+export interface KeeperListener {
+  settled(lease: Lease): void;
+  revoked(leases: Lease[], why: string): void;
+  failed(error: Error): void;
+}
+
+/** Renews and settles a consumer's leases: on their own stream, or by calls once it has ended. */
+export class Keeper implements Holder {
+  /** From delivery until a lease is revoked or its settlement is answered. */
+  readonly #held = new Map<string, Lease>();
+  readonly #renewer: Courier;
+  readonly #settler: Courier;
+  readonly #renewal: NodeJS.Timeout;
+  #expiry: NodeJS.Timeout | undefined;
+
+  constructor(
+    private readonly gateways: Gateways,
+    readonly queue: string,
+    private readonly leaseMs: number,
+    private readonly listener: KeeperListener,
+  ) {
+    const errand = (plan: (leases: Lease[]) => Request[], failed: Errand["failed"]) =>
+      new Courier(gateways, {
+        plan: (leases) => plan(leases.filter((lease) => this.#held.has(lease.id))),
+        answered: (request, results) => this.#apply(request, results),
+        failed: (leases, error) => {
+          if (error) listener.failed(error);
+          failed(leases);
+        },
+      });
+    // Two, so that a slow settlement holds up no renewal.
+    this.#renewer = errand(
+      (leases) => extensions(queue, leases),
+      () => {},
+    );
+    this.#settler = errand(
+      (leases) => settlements(queue, leases),
+      (leases) => leases.forEach((lease) => this.#conclude(lease, "unavailable")),
+    );
+    this.#renewal = setInterval(() => this.#renew(), leaseMs / 3);
+  }
+
+  get empty(): boolean {
+    return this.#held.size === 0;
+  }
+
+  hold(stream: Stream, deliveries: pb.Delivery[]): Lease[] {
+    const expiresAt = now() + this.leaseMs;
+    stream.count(deliveries.length);
+    return deliveries.map((delivery) => {
+      const lease = new Lease(this, delivery);
+      lease.stream = stream;
+      lease.expiresAt = expiresAt;
+      this.#held.set(lease.id, lease);
+      return lease;
+    });
+  }
+
+  settle(lease: Lease): void {
+    const stream = lease.stream!;
+    if (lease.revoked) {
+      this.#held.set(lease.id, lease);
+      stream.count(1);
+    }
+    if (stream.open) stream.settle(lease);
+    else this.#settler.send(lease);
+  }
+
+  extend(lease: Lease, durationMs: number | undefined): Promise<Outcome> {
+    return extendOnce(this.gateways, lease, durationMs);
+  }
+
+  /** Takes a stream's answer. */
+  answered(request: Request, results: pb.LeaseResult[]): void {
+    const courier = request.kind.$case === "extend" ? this.#renewer : this.#settler;
+    for (const lease of this.#apply(request, results)) courier.send(lease);
+  }
+
+  /** Takes over from a stream that has ended. */
+  adopt(stream: Stream): void {
+    for (const lease of this.#held.values()) {
+      if (lease.stream !== stream) continue;
+      this.#renewer.send(lease);
+      if (lease.verdict) this.#settler.send(lease);
+    }
+    this.#expire();
+  }
+
+  /** Resolves once the settlements that have no stream have had a try at the current address. */
+  tried(): Promise<void> {
+    return this.#settler.tried();
+  }
+
+  revokeIds(ids: string[], why: string): void {
+    this.#revoke(
+      ids.flatMap((id) => this.#held.get(id) ?? []),
+      why,
+    );
+  }
+
+  revokeAll(why: string): void {
+    this.#revoke([...this.#held.values()], why);
+  }
+
+  /** Gives up on what is unanswered. A handler that ends later still gets its ack a limited try. */
+  close(): void {
+    clearInterval(this.#renewal);
+    clearTimeout(this.#expiry);
+    this.#settler.patienceMs = this.gateways.timeoutMs;
+    for (const lease of [...this.#held.values()]) this.#conclude(lease, "unavailable");
+  }
+
+  /** Returns the leases whose result is UNAVAILABLE. */
+  #apply({ leases, kind, madeAt }: Request, results: pb.LeaseResult[]): Lease[] {
+    const unavailable: Lease[] = [];
+    const lost: Lease[] = [];
+    leases.forEach((lease, i) => {
+      const outcome = outcomeOf(results[i]);
+      if (outcome === "unavailable") unavailable.push(lease);
+      else if (kind.$case !== "extend") this.#conclude(lease, outcome);
+      else if (outcome === "ok") lease.expiresAt = madeAt + toMs(results[i]?.timeLeft);
+      else lost.push(lease);
+    });
+    this.#revoke(lost, "the lease had ended when it was renewed");
+    return unavailable;
+  }
+
+  #conclude(lease: Lease, outcome: Outcome): void {
+    if (lease.outcome) return;
+    lease.answer(outcome);
+    this.#release(lease);
+    this.listener.settled(lease);
+  }
+
+  #release(lease: Lease): void {
+    if (this.#held.delete(lease.id)) lease.stream?.count(-1);
+  }
+
+  #revoke(leases: Lease[], why: string): void {
+    const live = leases.filter((lease) => lease.live);
+    for (const lease of live) lease.revoked = true;
+    for (const lease of live) this.#release(lease);
+    if (live.length > 0) this.listener.revoked(live, why);
+  }
+
+  #renew(): void {
+    const byStream = new Map<Stream, Lease[]>();
+    for (const lease of this.#held.values()) {
+      const stream = lease.stream!;
+      if (!stream.open) this.#renewer.send(lease);
+      else if (!byStream.get(stream)?.push(lease)) byStream.set(stream, [lease]);
+    }
+    for (const [stream, leases] of byStream) stream.renew(extensions("", leases));
+  }
+
+  /** With its stream gone, nothing tells of a lease's end but its time running out. */
+  #expire(): void {
+    const time = now();
+    const orphans = [...this.#held.values()].filter((lease) => lease.live && !lease.stream?.open);
+    const lapsed = orphans.filter((lease) => lease.expiresAt <= time);
+    const next = orphans.reduce(
+      (soonest, { expiresAt }) => (expiresAt > time ? Math.min(soonest, expiresAt) : soonest),
+      Infinity,
+    );
+    clearTimeout(this.#expiry);
+    if (next < Infinity) this.#expiry = setTimeout(() => this.#expire(), next - time);
+    this.#revoke(lapsed, "no gateway renewed the lease in time");
+  }
+}

@@ -1,0 +1,76 @@
+import * as pb from "./gen/ackgate/v1/gateway.js";
+import type { Lease } from "./lease.js";
+import type { Outcome } from "./message.js";
+import type { RetryPolicy } from "./options.js";
+import { now, toDuration } from "./time.js";
+import { ACK, type Verdict } from "./verdict.js";
+
+const MOST_LEASES = 10_000;
+
+const NACK_ACTIONS = {
+  retry: pb.NackAction.RETRY,
+  reject: pb.NackAction.REJECT,
+  requeue: pb.NackAction.REQUEUE,
+  discard: pb.NackAction.DISCARD,
+};
+
+const OUTCOMES: Partial<Record<pb.Outcome, Outcome>> = {
+  [pb.Outcome.OK]: "ok",
+  [pb.Outcome.LATE]: "late",
+  [pb.Outcome.GONE]: "gone",
+  [pb.Outcome.INVALID]: "invalid",
+};
+
+export function outcomeOf(result: pb.LeaseResult | undefined): Outcome {
+  return (result && OUTCOMES[result.outcome]) ?? "unavailable";
+}
+
+type Kind = Extract<pb.ConsumeRequest["kind"], { $case: "ack" | "nack" | "extend" }>;
+
+/** An Ack, Nack or Extend, fit for a stream or a unary call. Results come in the leases' order. */
+export interface Request {
+  leases: Lease[];
+  kind: Kind;
+  madeAt: number;
+}
+
+function split(leases: Lease[], kindFor: (leaseIds: string[]) => Kind): Request[] {
+  const requests = [];
+  for (let start = 0; start < leases.length; start += MOST_LEASES) {
+    const part = leases.slice(start, start + MOST_LEASES);
+    requests.push({ leases: part, kind: kindFor(part.map((lease) => lease.id)), madeAt: now() });
+  }
+  return requests;
+}
+
+export function extensions(queue: string, leases: Lease[], durationMs?: number): Request[] {
+  const leaseDuration = toDuration(durationMs);
+  return split(leases, (leaseIds) => ({
+    $case: "extend",
+    value: { queue, leaseIds, leaseDuration },
+  }));
+}
+
+/** The fewest requests that carry these leases' verdicts. */
+export function settlements(queue: string, leases: Lease[]): Request[] {
+  const groups = new Map<string, { verdict: Verdict; leases: Lease[] }>();
+  for (const lease of leases) {
+    const verdict = lease.verdict!;
+    const key = verdict === ACK ? "" : `${verdict.action} ${verdict.delayMs} ${verdict.reason}`;
+    const group = groups.get(key);
+    if (group) group.leases.push(lease);
+    else groups.set(key, { verdict, leases: [lease] });
+  }
+  return [...groups.values()].flatMap(({ verdict: { action, reason = "", delayMs }, leases }) =>
+    split(leases, (leaseIds) => {
+      const value = { queue, leaseIds, multiple: false };
+      if (action === "ack") return { $case: "ack", value };
+      const delay = toDuration(delayMs);
+      return { $case: "nack", value: { ...value, action: NACK_ACTIONS[action], reason, delay } };
+    }),
+  );
+}
+
+export function retryPolicy({ maxAttempts = 0, retryDelaysMs = [] }: RetryPolicy): pb.RetryPolicy {
+  return { maxAttempts, delays: retryDelaysMs.map((ms) => toDuration(ms)!) };
+}

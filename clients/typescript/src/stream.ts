@@ -1,0 +1,153 @@
+import type { ClientDuplexStream, StatusObject } from "@grpc/grpc-js";
+import { fromStatus, GatewayError } from "./errors.js";
+import * as pb from "./gen/ackgate/v1/gateway.js";
+import type { Lease } from "./lease.js";
+import type { Link } from "./link.js";
+import { type Request, settlements } from "./request.js";
+import { toMs } from "./time.js";
+
+const SUBSCRIBE_MS = 15_000;
+const CATCH_UP_MS = 50;
+const MISSED_HEARTBEATS = 3;
+
+export interface StreamListener {
+  subscribed(stream: Stream, settings: pb.Subscribed): void;
+  delivered(stream: Stream, deliveries: pb.Delivery[]): void;
+  answered(request: Request, results: pb.LeaseResult[]): void;
+  revoked(revoked: pb.Revoked): void;
+  notice(notice: pb.Notice): void;
+  /** It takes no more deliveries. Called once, with no error if the gateway is draining. */
+  retired(stream: Stream, error?: GatewayError): void;
+  ended(stream: Stream): void;
+}
+
+/** One Consume call. */
+export class Stream {
+  open = true;
+  retired = false;
+  /** Whether the gateway has answered `pause`, after which no delivery follows. */
+  paused = false;
+  #held = 0;
+  readonly #call: ClientDuplexStream<pb.ConsumeRequest, pb.ConsumeResponse>;
+  #outbox: Lease[] = [];
+  readonly #unanswered = new Map<number, Request>();
+  #lastId = 0;
+  #pauseId: number | undefined;
+  #silence = this.#expectWithin(SUBSCRIBE_MS);
+  #responses = 0;
+  /** The count of responses when the last renewal was sent. */
+  #responsesAtRenewal = -1;
+
+  constructor(
+    readonly link: Link,
+    subscribe: pb.Subscribe,
+    private readonly listener: StreamListener,
+  ) {
+    this.#call = link.consume();
+    this.#call.on("data", (response: pb.ConsumeResponse) => this.#receive(response));
+    // The status says the same, and also comes when the gateway ends the stream with OK.
+    this.#call.on("error", () => {});
+    this.#call.on("status", (status: StatusObject) => this.close(fromStatus(status)));
+    this.#write({ $case: "subscribe", value: subscribe });
+  }
+
+  resize(prefetch: number): void {
+    this.#write({ $case: "flow", value: { prefetch } });
+  }
+
+  pause(): void {
+    this.#pauseId = this.#write({ $case: "flow", value: { prefetch: 0, paused: true } });
+  }
+
+  /** Everything settled in one turn of the event loop goes out together. */
+  settle(lease: Lease): void {
+    if (this.#outbox.push(lease) > 1) return;
+    setImmediate(() => {
+      const leases = this.#outbox;
+      this.#outbox = [];
+      this.#send(settlements("", leases));
+    });
+  }
+
+  /** Sends Extends. If nothing has arrived since the last ones, the stream is dead. */
+  renew(requests: Request[]): void {
+    if (this.#responsesAtRenewal === this.#responses) this.#suspect();
+    this.#responsesAtRenewal = this.#responses;
+    this.#send(requests);
+  }
+
+  /** Counts the leases that it holds, so that a draining stream closes after the last. */
+  count(change: number): void {
+    this.#held += change;
+    if (this.retired && this.#held === 0) this.close();
+  }
+
+  close(error?: GatewayError): void {
+    if (!this.open) return;
+    this.open = false;
+    clearTimeout(this.#silence);
+    this.#unanswered.clear();
+    this.#call.cancel();
+    this.#retire(error);
+    this.listener.ended(this);
+  }
+
+  #retire(error?: GatewayError): void {
+    if (this.retired) return;
+    this.retired = true;
+    this.listener.retired(this, error);
+  }
+
+  #expectWithin(ms: number): NodeJS.Timeout {
+    return setTimeout(() => this.#suspect(), ms);
+  }
+
+  /** After a handler has blocked the event loop, timers run before what has arrived is read. */
+  #suspect(): void {
+    const responses = this.#responses;
+    setTimeout(() => {
+      if (!this.open || this.#responses !== responses) return;
+      this.close(new GatewayError("UNAVAILABLE", "the gateway has gone silent"));
+      this.link.redial();
+    }, CATCH_UP_MS);
+  }
+
+  #send(requests: Request[]): void {
+    if (!this.open) return;
+    for (const request of requests) this.#unanswered.set(this.#write(request.kind), request);
+  }
+
+  #write(kind: pb.ConsumeRequest["kind"]): number {
+    const requestId = (this.#lastId = (this.#lastId + 1) >>> 0);
+    if (this.open) this.#call.write({ kind, requestId });
+    return requestId;
+  }
+
+  #receive({ kind, requestId }: pb.ConsumeResponse): void {
+    if (!this.open) return;
+    this.#responses++;
+    this.#silence.refresh();
+    switch (kind?.$case) {
+      case "subscribed":
+        clearTimeout(this.#silence);
+        this.#silence = this.#expectWithin(
+          MISSED_HEARTBEATS * (toMs(kind.value.heartbeatInterval) || SUBSCRIBE_MS),
+        );
+        this.paused ||= requestId === this.#pauseId;
+        return this.listener.subscribed(this, kind.value);
+      case "batch":
+        return this.listener.delivered(this, kind.value.deliveries);
+      case "answer": {
+        const request = this.#unanswered.get(requestId);
+        this.#unanswered.delete(requestId);
+        return request && this.listener.answered(request, kind.value.results);
+      }
+      case "revoked":
+        return this.listener.revoked(kind.value);
+      case "notice":
+        if (kind.value.state !== pb.StreamState.DRAINING) return this.listener.notice(kind.value);
+        this.#retire();
+        return this.count(0);
+    }
+  }
+}

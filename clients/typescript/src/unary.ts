@@ -1,0 +1,58 @@
+import { Courier } from "./courier.js";
+import type { Gateways } from "./gateways.js";
+import type { Holder, Lease } from "./lease.js";
+import type { Outcome } from "./message.js";
+import { checkMs } from "./options.js";
+import { extensions, outcomeOf, settlements } from "./request.js";
+
+/** Holds leases that no stream delivered. Each request keeps trying for the client's timeout. */
+export class UnaryHolder implements Holder {
+  readonly #courier: Courier;
+
+  constructor(
+    private readonly gateways: Gateways,
+    readonly queue: string,
+  ) {
+    this.#courier = new Courier(
+      gateways,
+      {
+        plan: (leases) => settlements(queue, leases),
+        answered: ({ leases }, results) =>
+          leases.forEach((lease, i) => {
+            const outcome = outcomeOf(results[i]);
+            if (outcome !== "unavailable") lease.answer(outcome);
+          }),
+        failed: (leases, error) => leases.forEach((lease) => lease.answer("unavailable", error)),
+      },
+      gateways.timeoutMs,
+    );
+  }
+
+  settle(lease: Lease): void {
+    this.#courier.send(lease);
+  }
+
+  extend(lease: Lease, durationMs: number | undefined): Promise<Outcome> {
+    return extendOnce(this.gateways, lease, durationMs);
+  }
+}
+
+export function extendOnce(
+  gateways: Gateways,
+  lease: Lease,
+  durationMs?: number,
+): Promise<Outcome> {
+  return new Promise((resolve, reject) => {
+    if (durationMs !== undefined) checkMs("durationMs", durationMs);
+    new Courier(
+      gateways,
+      {
+        plan: (leases) => extensions(lease.holder.queue, leases, durationMs),
+        answered: (_, [result]) =>
+          outcomeOf(result) !== "unavailable" && resolve(outcomeOf(result)),
+        failed: (_, error) => (error ? reject(error) : resolve("unavailable")),
+      },
+      gateways.timeoutMs,
+    ).send(lease);
+  });
+}

@@ -1,0 +1,78 @@
+import { inspect } from "node:util";
+
+export type Action = "ack" | "retry" | "reject" | "requeue" | "discard";
+
+/** What becomes of a message. */
+export interface Verdict {
+  readonly action: Action;
+  readonly reason?: string;
+  readonly delayMs?: number;
+}
+
+export interface RetryOptions {
+  /** Waits at least this long, up to 24 hours. Default: the queue's delay. */
+  delayMs?: number;
+}
+
+/** @internal */
+export const ACK: Verdict = { action: "ack" };
+/** @internal */
+export const REQUEUE: Verdict = { action: "requeue" };
+
+const LONGEST_DELAY_MS = 24 * 3600 * 1000;
+const reasonBytes = new Uint8Array(1024);
+
+/** @internal Fits a nack to the gateway's limits, since a malformed one would end the stream. */
+export function nack(action: Action, reason: unknown = "", delayMs?: number): Verdict {
+  const text = String(reason);
+  const cut = text.slice(0, new TextEncoder().encodeInto(text, reasonBytes).read);
+  if (delayMs === undefined) return { action, reason: cut };
+  return { action, reason: cut, delayMs: delayMs > 0 ? Math.min(delayMs, LONGEST_DELAY_MS) : 0 };
+}
+
+/** What a handler throws to choose what becomes of its message. */
+export abstract class Nack extends Error {
+  /** @internal */
+  readonly verdict: Verdict;
+
+  protected constructor(action: Action, reason?: string, options?: RetryOptions & ErrorOptions) {
+    super(reason, options);
+    this.name = new.target.name;
+    this.verdict = nack(action, reason, options?.delayMs);
+  }
+}
+
+/** Fails this attempt, like any other error, and may choose the delay before the next. */
+export class Retry extends Nack {
+  constructor(reason?: string, options?: RetryOptions & ErrorOptions) {
+    super("retry", reason, options);
+  }
+}
+
+/** Dead-letters the message now. */
+export class Reject extends Nack {
+  constructor(reason?: string, options?: ErrorOptions) {
+    super("reject", reason, options);
+  }
+}
+
+/** Gives the message back, with no attempt counted. */
+export class Requeue extends Nack {
+  constructor() {
+    super("requeue");
+  }
+}
+
+/** Throws the message away. */
+export class Discard extends Nack {
+  constructor() {
+    super("discard");
+  }
+}
+
+/** @internal */
+export function verdictOn(error: unknown): Verdict {
+  if (error instanceof Nack) return error.verdict;
+  if (error instanceof Error) return nack("retry", error.message || error.name);
+  return nack("retry", typeof error === "string" ? error : inspect(error));
+}

@@ -1,0 +1,1 @@
+source scripts/toolchains/typescript.sh

@@ -1,0 +1,2 @@
+source scripts/toolchains/typescript.sh
+need_typescript
