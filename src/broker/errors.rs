@@ -1,0 +1,56 @@
+//! The broker's errors, as refusals.
+
+use std::time::Duration;
+
+use lapin::ErrorKind;
+
+use crate::lease::Refusal;
+
+pub(super) const ACCESS_REFUSED: u16 = 403;
+pub(super) const NOT_FOUND: u16 = 404;
+pub(super) const RESOURCE_LOCKED: u16 = 405;
+pub(super) const PRECONDITION_FAILED: u16 = 406;
+pub(super) const COMMAND_INVALID: u16 = 503;
+pub(super) const INTERNAL_ERROR: u16 = 541;
+
+/// The code and text with which the broker closed a channel or a connection.
+pub(super) fn reply(error: &lapin::Error) -> Option<(u16, &str)> {
+    match error.kind() {
+        ErrorKind::ProtocolError(reply) => Some((reply.get_id(), reply.get_message().as_str())),
+        _ => None,
+    }
+}
+
+pub(super) fn cause(error: &lapin::Error) -> String {
+    reply(error).map_or_else(|| error.to_string(), |(_, text)| text.to_owned())
+}
+
+pub(super) fn unavailable(cause: impl std::fmt::Display) -> Refusal {
+    Refusal::Unavailable(format!("the broker is unavailable: {cause}"))
+}
+
+pub(super) fn missing_queue(queue: &str, vhost: &str) -> Refusal {
+    Refusal::NotFound(format!("there is no queue '{queue}' in vhost '{vhost}'"))
+}
+
+/// For an operation on one queue.
+pub(super) fn refusal(error: &lapin::Error, queue: &str, vhost: &str) -> Refusal {
+    match reply(error) {
+        // Any other 404 is about a queue whose node is down.
+        Some((NOT_FOUND, text)) if text.contains("- no queue '") => missing_queue(queue, vhost),
+        Some((ACCESS_REFUSED, text)) => {
+            Refusal::Denied(format!("the broker refused the gateway's user: {text}"))
+        }
+        Some((RESOURCE_LOCKED, text)) => Refusal::Unsuitable(text.to_owned()),
+        _ => unavailable(cause(error)),
+    }
+}
+
+pub(super) async fn within<T>(
+    limit: Duration,
+    work: impl Future<Output = Result<T, Refusal>>,
+) -> Result<T, Refusal> {
+    let silence =
+        |_| unavailable(format_args!("no answer in {}", humantime::format_duration(limit)));
+    tokio::time::timeout(limit, work).await.map_err(silence)?
+}

@@ -1,0 +1,174 @@
+//! Publish: in order, confirmed, and with one message's fault kept from the others.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use lapin::{BasicProperties, options::BasicPublishOptions};
+use tokio::time::{Instant, timeout_at};
+
+use super::{
+    Broker,
+    confirm::{self, Sent},
+    errors, names,
+    outgoing::Outgoing,
+    pool::Mode,
+};
+use crate::lease::Refusal;
+
+/// A larger body may be over the broker's limit, which AMQP does not tell, so it is sent alone.
+const LARGE_BODY: usize = 1 << 20;
+pub(super) const BLOCKED: &str =
+    "the broker is blocking publishers, as it does in a memory or disk alarm";
+
+/// All that decides whether the broker closes the channel on a small, well-formed message.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Route<'a> {
+    exchange: &'a str,
+    user_id: &'a str,
+    /// It matters to the broker's topic permissions.
+    key: &'a str,
+}
+
+impl<'a> Route<'a> {
+    fn of(message: &'a Outgoing) -> Self {
+        let exchange = message.exchange.as_str();
+        let key = if exchange.is_empty() { "" } else { message.routing_key.as_str() };
+        Self { exchange, user_id: message.user_id(), key }
+    }
+
+    fn is_hazardous(&self) -> bool {
+        names::is_hazardous(&[self.exchange, self.user_id, self.key])
+    }
+}
+
+impl Broker {
+    /// Has one result for each message. An error means that nothing was sent.
+    pub async fn publish(
+        &self,
+        messages: &[Outgoing],
+        mandatory: bool,
+    ) -> Result<Vec<Sent>, Refusal> {
+        self.check_health()?;
+        let link = errors::within(self.publish_timeout, self.publishing.link()).await?;
+        let frame_max = link.frame_max();
+        if let Some(index) =
+            messages.iter().position(|message| message.header_frame_bytes() > frame_max)
+        {
+            return Err(Refusal::Invalid(format!(
+                "publications[{index}].message has {} bytes of headers and properties, over the broker's frame_max of {frame_max}",
+                messages[index].header_frame_bytes()
+            )));
+        }
+        let silence = |what: &str| match link.is_blocked() {
+            true => format!("{what}: {BLOCKED}"),
+            false => format!(
+                "{what}: the broker did not answer in {}",
+                humantime::format_duration(self.publish_timeout)
+            ),
+        };
+        let deadline = Instant::now() + self.publish_timeout;
+        let routes: BTreeSet<_> = messages.iter().map(Route::of).collect();
+        let refusals = match link.is_blocked() {
+            true => None,
+            false => timeout_at(deadline, self.refused_routes(&routes)).await.ok().transpose()?,
+        };
+        let Some(refusals) = refusals else {
+            return Ok(vec![Sent::Refused(silence("it was not sent")); messages.len()]);
+        };
+
+        let refusal = |message| refusals.get(&Route::of(message)).cloned().map(Sent::Refused);
+        let mut results: Vec<Option<Sent>> = messages.iter().map(refusal).collect();
+        let allowed: Vec<_> =
+            (0..messages.len()).filter(|index| results[*index].is_none()).collect();
+        let is_small = |index: &usize| messages[*index].body.len() <= LARGE_BODY;
+        for segment in allowed.chunk_by(|one, next| is_small(one) && is_small(next)) {
+            let batch: Vec<_> = segment.iter().map(|index| &messages[*index]).collect();
+            let Ok(Ok(loan)) = timeout_at(deadline, self.publishing.borrow(Mode::Confirm)).await
+            else {
+                break;
+            };
+            let alike = routes.len() == 1 || batch.len() == 1;
+            let Ok(sent) =
+                timeout_at(deadline, confirm::send(&loan.channel, &batch, mandatory, alike)).await
+            else {
+                segment.iter().for_each(|index| {
+                    results[*index] = Some(Sent::Unknown(silence("no confirm came")))
+                });
+                break;
+            };
+            loan.give_back();
+            segment.iter().zip(sent).for_each(|(index, sent)| results[*index] = Some(sent));
+        }
+        Ok(results
+            .into_iter()
+            .map(|sent| sent.unwrap_or_else(|| Sent::Refused(silence("it was not sent"))))
+            .collect())
+    }
+
+    /// Finds the routes that would close the channel, and so leave their neighbours' fate unknown.
+    async fn refused_routes<'a>(
+        &self,
+        routes: &BTreeSet<Route<'a>>,
+    ) -> Result<BTreeMap<Route<'a>, String>, Refusal> {
+        let routes: Vec<_> = routes.iter().copied().collect();
+        let mut refused = BTreeMap::new();
+        if matches!(routes[..], [only] if !only.is_hazardous())
+            || self.rehearse(&routes).await?.is_none()
+        {
+            return Ok(refused);
+        }
+        for group in routes.chunk_by(|a, b| (a.exchange, a.user_id) == (b.exchange, b.user_id)) {
+            match self.rehearse(group).await? {
+                Some(why) if group.len() > 1 && why.contains("access to topic") => {
+                    for route in group {
+                        refused.extend(self.rehearse(&[*route]).await?.map(|why| (*route, why)));
+                    }
+                }
+                Some(why) => refused.extend(group.iter().map(|route| (*route, why.clone()))),
+                None => {}
+            }
+        }
+        Ok(refused)
+    }
+
+    /// Publishes an empty message on each route, in a transaction that it rolls back. The broker
+    /// checks them as it would real ones, and no queue sees them. Returns its objection.
+    async fn rehearse(&self, routes: &[Route<'_>]) -> Result<Option<String>, Refusal> {
+        let hazardous = routes.iter().any(Route::is_hazardous);
+        let loan = match hazardous {
+            true => self.publishing.borrow_apart(Mode::Transaction).await?,
+            false => self.publishing.borrow(Mode::Transaction).await?,
+        };
+        let sends = routes.iter().map(|route| {
+            let properties = match route.user_id {
+                "" => BasicProperties::default(),
+                user => BasicProperties::default().with_user_id(user.into()),
+            };
+            loan.channel.basic_publish(
+                route.exchange.into(),
+                route.key.into(),
+                BasicPublishOptions::default(),
+                &[],
+                properties,
+            )
+        });
+        let (sent, rolled_back) =
+            tokio::join!(biased; futures::future::join_all(sends), loan.channel.tx_rollback());
+        loan.give_back();
+        let Err(last) = rolled_back else { return Ok(None) };
+        let mut replies = sent
+            .iter()
+            .filter_map(|sent| sent.as_ref().err())
+            .chain([&last])
+            .filter_map(errors::reply);
+        match replies.next() {
+            Some((
+                errors::ACCESS_REFUSED | errors::NOT_FOUND | errors::PRECONDITION_FAILED,
+                text,
+            )) => Ok(Some(text.to_owned())),
+            Some((errors::INTERNAL_ERROR, _)) if hazardous => {
+                Ok(Some("the exchange is missing, or closed to this user".to_owned()))
+            }
+            _ => Err(errors::unavailable(errors::cause(&last))),
+        }
+    }
+}

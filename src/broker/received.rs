@@ -1,0 +1,151 @@
+//! A message from the broker, as its publisher sent it: a retry copy is turned back into its original.
+
+use std::time::Duration;
+
+use lapin::{
+    BasicProperties,
+    message::Delivery as AmqpDelivery,
+    types::{AMQPValue, ShortString},
+};
+use prost::Message;
+
+use super::{
+    filter::unreadable_mark,
+    headers::{self, Headers},
+    names, values,
+};
+use crate::{
+    lease::{DedupKey, Facts},
+    proto::{AmqpMessage, Delivery},
+};
+
+/// Room in a response for a delivery's lease ID and framing, and for the response's own fields.
+const ENVELOPE_BYTES: u64 = 160;
+const TRANSIENT: u8 = 1;
+
+#[derive(Debug)]
+pub struct Received {
+    /// All but the lease ID.
+    pub delivery: Delivery,
+    pub facts: Facts,
+    /// With their exact AMQP types, for a copy.
+    pub(super) headers: Headers,
+    /// What the frame filter had to change.
+    pub(super) altered: Option<String>,
+    pub(super) expiration: Option<ShortString>,
+    /// As they arrived. Their headers, `user_id`, `reply_to` and `expiration` may be a copy's.
+    pub(super) properties: BasicProperties,
+}
+
+/// What reading a queue's messages depends on.
+pub struct Reader {
+    pub queue: String,
+    pub dedup_key: DedupKey,
+    /// The broker users that this gateway's retry copies are stamped with.
+    pub own_users: Vec<String>,
+}
+
+impl Received {
+    pub fn message(&self) -> &AmqpMessage {
+        self.delivery.message.as_ref().expect("a reader always sets the message")
+    }
+}
+
+impl Reader {
+    pub fn read(&self, arrival: AmqpDelivery) -> Received {
+        let AmqpDelivery { exchange, routing_key, redelivered, properties, data, .. } = arrival;
+        let mut headers =
+            properties.headers().as_ref().map(|table| table.inner().clone()).unwrap_or_default();
+        let altered = headers::text(&headers, unreadable_mark()).map(str::to_owned);
+        let count = |headers: &Headers, name| {
+            headers::number(headers, name).unwrap_or(0).clamp(0, u32::MAX.into()) as u32
+        };
+        let delivery_count = count(&headers, headers::DELIVERY_COUNT);
+        headers.remove(unreadable_mark());
+        headers.remove(headers::DELIVERY_COUNT);
+
+        let is_retry = headers::text(&headers, headers::QUEUE) == Some(&self.queue);
+        let is_dead_letter = headers::text(&headers, headers::DEAD_QUEUE)
+            .is_some_and(|source| names::dead_letter_queue(source) == self.queue);
+        let counters = if is_retry { take_counters(&mut headers) } else { Headers::new() };
+        let history = if is_dead_letter && !is_retry { &headers } else { &counters };
+        let kept = |history: &Headers, name| {
+            values::short_string(headers::text(history, name)?.to_owned()).ok()
+        };
+        let flag = |name| counters.get(name) == Some(&AMQPValue::Boolean(true));
+        // The broker vouches for a user_id, so one from a header counts only on the gateway's word.
+        let sender = properties.user_id().as_ref();
+        let stamped = self.own_users.is_empty()
+            || sender.is_some_and(|user| self.own_users.iter().any(|own| own == user.as_str()));
+        let user_id =
+            kept(&counters, headers::USER_ID).filter(|_| stamped).or_else(|| sender.cloned());
+        let expiration =
+            kept(&counters, headers::EXPIRATION).or_else(|| properties.expiration().clone());
+
+        let text = |value: &Option<ShortString>| {
+            value.as_ref().map(ShortString::to_string).unwrap_or_default()
+        };
+        let ttl = expiration
+            .as_ref()
+            .and_then(|millis| millis.as_str().parse().ok())
+            .map(Duration::from_millis);
+        let message = AmqpMessage {
+            body: data.into(),
+            message_id: text(properties.message_id()),
+            correlation_id: text(properties.correlation_id()),
+            content_type: text(properties.content_type()),
+            content_encoding: text(properties.content_encoding()),
+            r#type: text(properties.kind()),
+            reply_to: text(
+                &kept(&counters, headers::REPLY_TO).or_else(|| properties.reply_to().clone()),
+            ),
+            app_id: text(properties.app_id()),
+            user_id: text(&user_id),
+            headers: values::table_to_api(&headers),
+            priority: properties.priority().map(u32::from),
+            timestamp: *properties.timestamp(),
+            ttl: ttl.and_then(|ttl| ttl.try_into().ok()),
+            transient: properties.delivery_mode().unwrap_or(TRANSIENT) == TRANSIENT,
+        };
+        let id_is_escaped = headers::text(&headers, headers::ESCAPED)
+            .is_some_and(|fields| fields.contains("message_id"));
+        let key = self.dedup_key.of(&message, id_is_escaped);
+        let failures = count(&counters, headers::ATTEMPTS);
+        let mut facts = Facts {
+            print: key.as_ref().map(|key| key.fingerprint(&message.body)),
+            body_bytes: message.body.len() as u64,
+            wire_bytes: ENVELOPE_BYTES,
+            failures,
+            redelivered: redelivered || flag(headers::REDELIVERED),
+            suspect: flag(headers::SUSPECT),
+            delivery_count,
+            unreadable: altered.is_some(),
+        };
+        let delivery = Delivery {
+            lease_id: String::new(),
+            message: Some(message),
+            exchange: kept(history, headers::EXCHANGE).unwrap_or(exchange).into(),
+            routing_key: kept(history, headers::ROUTING_KEY).unwrap_or(routing_key).into(),
+            attempt: failures.saturating_add(1),
+            redelivered: facts.redelivered,
+            last_failure: headers::cut_failure(
+                headers::text(&counters, headers::LAST_FAILURE).unwrap_or_default(),
+            )
+            .to_owned(),
+            dedup_key: key.map(|key| key.0).unwrap_or_default(),
+        };
+        facts.wire_bytes += delivery.encoded_len() as u64;
+        Received { delivery, facts, headers, altered, expiration, properties }
+    }
+}
+
+/// Leaves the headers as they were before the retry, and returns what the retry added.
+fn take_counters(headers: &mut Headers) -> Headers {
+    let counters: Headers =
+        headers::COUNTERS.iter().filter_map(|name| headers.remove_entry(*name)).collect();
+    headers.retain(|name, _| !headers::is_death_record(name.as_str()));
+    if let Some(AMQPValue::FieldTable(kept)) = counters.get(headers::KEPT) {
+        headers.extend(kept.inner().clone());
+    }
+    counters
+}

@@ -1,0 +1,69 @@
+//! `[[clients]]`: tokens and their rights.
+
+use toml::Value;
+
+use super::{ConfigError, section::Section, values};
+
+/// `*` matches any run of characters. Nothing else is special, since no name can hold NUL.
+pub type Glob = wildmatch::WildMatchPattern<'*', '\0'>;
+
+#[derive(Clone, Debug)]
+pub struct Client {
+    pub name: String,
+    pub token_sha256: [u8; 32],
+    pub consume: Vec<Glob>,
+    pub publish: Vec<Route>,
+    pub bind: Vec<Route>,
+    pub admin: bool,
+}
+
+/// `exchange/routing-key`. The two are matched apart, so a `/` in a name widens nothing.
+#[derive(Clone, Debug)]
+pub struct Route {
+    pub exchange: Glob,
+    pub key: Glob,
+}
+
+pub(super) fn read(sections: Vec<Section>) -> Result<Vec<Client>, ConfigError> {
+    let mut clients = Vec::<Client>::new();
+    for mut section in sections {
+        let place = section.name().to_owned();
+        let missing = |key| ConfigError(format!("{place} has no {key}"));
+        let name = section.take("name", values::text)?;
+        let token_sha256 = section.take("token_sha256", digest)?;
+        let consume = section.take("consume", values::list(glob))?.unwrap_or_default();
+        let publish = section.take("publish", values::list(route))?.unwrap_or_default();
+        let bind = section.take("bind", values::list(route))?.unwrap_or_default();
+        let admin = section.take("admin", values::flag)?.unwrap_or(false);
+        section.finish()?;
+        let name = name.filter(|name| !name.is_empty()).ok_or_else(|| missing("name"))?;
+        let token_sha256 = token_sha256.ok_or_else(|| missing("token_sha256"))?;
+        if let Some(twin) = clients.iter().find(|other| other.token_sha256 == token_sha256) {
+            return Err(ConfigError(format!(
+                "{place} has the same token_sha256 as {:?}",
+                twin.name
+            )));
+        }
+        clients.push(Client { name, token_sha256, consume, publish, bind, admin });
+    }
+    Ok(clients)
+}
+
+fn digest(value: Value) -> Result<[u8; 32], String> {
+    hex::FromHex::from_hex(values::text(value)?).map_err(|_| {
+        "must be the token's SHA-256 as 64 hex digits, not the token itself".to_owned()
+    })
+}
+
+fn glob(value: Value) -> Result<Glob, String> {
+    values::text(value).map(|text| Glob::new(&text))
+}
+
+fn route(value: Value) -> Result<Route, String> {
+    let text = values::text(value)?;
+    let parts = if text == "*" { Some(("*", "*")) } else { text.split_once('/') };
+    let (exchange, key) = parts.ok_or(format!(
+        "must list \"exchange/routing-key\" patterns, such as \"shop/order.*\" or \"/orders\", not {text:?}"
+    ))?;
+    Ok(Route { exchange: Glob::new(exchange), key: Glob::new(key) })
+}

@@ -1,0 +1,180 @@
+//! What becomes of a message that is not simply acked.
+
+use std::time::Duration;
+
+use super::{
+    id::Fingerprint,
+    policy::{DeadLetter, OnConflict, Policy, Retry},
+    request::Nack,
+};
+use crate::proto::NackAction;
+
+const DEFERRAL: Duration = Duration::from_secs(1);
+/// Half of what a quorum queue allows before it drops a message.
+const WORN_DELIVERY_COUNT: u32 = 10;
+
+/// All that the rules know of a message.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Facts {
+    pub print: Option<Fingerprint>,
+    pub body_bytes: u64,
+    /// Its size in a response.
+    pub wire_bytes: u64,
+    pub failures: u32,
+    /// A worker may have seen it.
+    pub redelivered: bool,
+    pub suspect: bool,
+    /// How often the broker has taken it back.
+    pub delivery_count: u32,
+    pub unreadable: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Fate {
+    Ack,
+    Requeue,
+    /// A nack without requeue, which leaves dead-lettering to the broker.
+    Reject(DeadReason),
+    Move(Move),
+}
+
+/// A copy to publish. The original is acked once the broker confirms it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Move {
+    pub to: Destination,
+    pub failures: u32,
+    /// `None` keeps the text of the last one.
+    pub failure: Option<String>,
+    pub redelivered: bool,
+    pub suspect: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Destination {
+    Retry(Duration),
+    Dead(DeadReason),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum MoveResult {
+    Confirmed,
+    /// No answer yet, and why. Another result follows.
+    Delayed(String),
+    Failed(String),
+    /// Its headers have no room for the gateway's counters.
+    Unfit,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DeadReason {
+    Rejected,
+    AttemptsExhausted,
+    TooLarge,
+    Unreadable,
+    IdConflict,
+}
+
+impl DeadReason {
+    pub const ALL: [Self; 5] = [
+        Self::Rejected,
+        Self::AttemptsExhausted,
+        Self::TooLarge,
+        Self::Unreadable,
+        Self::IdConflict,
+    ];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Rejected => "rejected",
+            Self::AttemptsExhausted => "attempts_exhausted",
+            Self::TooLarge => "too_large",
+            Self::Unreadable => "unreadable",
+            Self::IdConflict => "id_conflict",
+        }
+    }
+}
+
+impl Facts {
+    /// Whether a few more requeues could make the broker drop it.
+    pub(super) fn is_worn(&self) -> bool {
+        self.delivery_count >= WORN_DELIVERY_COUNT
+    }
+
+    fn copy(&self, to: Destination) -> Move {
+        let Self { failures, redelivered, suspect, .. } = *self;
+        Move { to, failures, failure: None, redelivered, suspect }
+    }
+
+    fn after_failure(&self) -> Self {
+        Self { failures: self.failures.saturating_add(1), redelivered: true, ..*self }
+    }
+
+    pub(super) fn defer(&self) -> Fate {
+        Fate::Move(self.copy(Destination::Retry(DEFERRAL)))
+    }
+
+    pub(super) fn bury(
+        &self,
+        reason: DeadReason,
+        failure: Option<String>,
+        policy: &Policy,
+    ) -> Fate {
+        match policy.dead_letter {
+            DeadLetter::Broker => Fate::Reject(reason),
+            _ => Fate::Move(Move { failure, ..self.copy(Destination::Dead(reason)) }),
+        }
+    }
+
+    /// Counts a failed attempt. After the last, the message is dead-lettered as `last`.
+    pub(super) fn fail(
+        &self,
+        failure: String,
+        delay: Option<Duration>,
+        last: DeadReason,
+        retry: &Retry,
+        policy: &Policy,
+    ) -> Fate {
+        let failed = self.after_failure();
+        if failed.failures >= retry.max_attempts {
+            return failed.bury(last, Some(failure), policy);
+        }
+        let delay = delay.map_or(retry.delay_after(failed.failures), |own| policy.round_up(own));
+        Fate::Move(Move { failure: Some(failure), ..failed.copy(Destination::Retry(delay)) })
+    }
+
+    pub(super) fn nacked(&self, nack: &Nack, retry: &Retry, policy: &Policy) -> Fate {
+        let cleared = Self { suspect: false, ..*self };
+        let reason = nack.reason.clone();
+        match nack.action {
+            NackAction::Unspecified | NackAction::Retry => {
+                cleared.fail(reason, nack.delay, DeadReason::AttemptsExhausted, retry, policy)
+            }
+            NackAction::Requeue if self.redelivered => cleared.defer(),
+            NackAction::Requeue => Fate::Requeue,
+            NackAction::Reject => {
+                cleared.after_failure().bury(DeadReason::Rejected, Some(reason), policy)
+            }
+            NackAction::Discard => Fate::Ack,
+        }
+    }
+
+    /// Its lease expired, or its stream dropped.
+    pub(super) fn abandoned(&self, how: &str, retry: &Retry, policy: &Policy) -> Fate {
+        if self.suspect {
+            self.fail(how.to_owned(), None, DeadReason::AttemptsExhausted, retry, policy)
+        } else if self.redelivered {
+            Self { suspect: true, ..*self }.defer()
+        } else {
+            Fate::Requeue
+        }
+    }
+
+    /// Its key is already done.
+    pub(super) fn duplicate(&self, same_body: bool, policy: &Policy) -> Fate {
+        if same_body || policy.on_conflict == OnConflict::Drop {
+            return Fate::Ack;
+        }
+        let failure = "a message with this key and another body was already acked";
+        self.bury(DeadReason::IdConflict, Some(failure.to_owned()), policy)
+    }
+}

@@ -1,0 +1,118 @@
+//! What a message is de-duplicated by. Records are found by these keys, so they must not change.
+
+use std::{borrow::Cow, collections::HashMap};
+
+use percent_encoding::percent_encode_byte;
+use serde_json::value::RawValue;
+
+use super::id::{Fingerprint, KeyDigest, prefix};
+use crate::proto::{AmqpMessage, header_value::Kind};
+
+/// Starts the key of bytes that are not text. Text that starts so is escaped too, so none clash.
+const ESCAPED: &str = "%:";
+/// A longer key is replaced by its digest.
+const MAX_KEY_BYTES: usize = 512;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum DedupKey {
+    MessageId,
+    Header(String),
+    /// The steps of a JSON pointer into the body.
+    Json(Vec<String>),
+    Body,
+    MessageIdAndBody,
+    None,
+}
+
+/// A key as workers see it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Key(pub String);
+
+impl Key {
+    pub fn digest(&self) -> KeyDigest {
+        prefix(blake3::hash(self.0.as_bytes()))
+    }
+
+    pub fn fingerprint(&self, body: &[u8]) -> Fingerprint {
+        Fingerprint { key: self.digest(), body: u64::from_be_bytes(prefix(blake3::hash(body))) }
+    }
+}
+
+impl DedupKey {
+    /// `id_is_escaped` tells a `message_id` that stands for other bytes from one that reads the same.
+    pub fn of(&self, message: &AmqpMessage, id_is_escaped: bool) -> Option<Key> {
+        let id = || match id_is_escaped {
+            true => format!("{ESCAPED}{}", message.message_id),
+            false => spell(message.message_id.as_bytes()),
+        };
+        let key = match self {
+            Self::None => return None,
+            Self::MessageId => id(),
+            Self::Header(name) => header_key(message.headers.get(name)?.kind.as_ref()?)?,
+            Self::Json(steps) => json_key(&message.body, steps)?,
+            Self::Body => hex_digest(&[&message.body]),
+            Self::MessageIdAndBody if message.message_id.is_empty() => return None,
+            Self::MessageIdAndBody => hex_digest(&[id().as_bytes(), &[0], &message.body]),
+        };
+        match key.len() {
+            0 => None,
+            1..=MAX_KEY_BYTES => Some(Key(key)),
+            _ => Some(Key(hex_digest(&[key.as_bytes()]))),
+        }
+    }
+}
+
+/// Percent-escapes NUL, `%`, and whatever is not UTF-8. No two inputs give the same text.
+pub fn escape(bytes: &[u8]) -> String {
+    let mut text = String::new();
+    for chunk in bytes.utf8_chunks() {
+        text.push_str(&chunk.valid().replace('%', "%25").replace('\0', "%00"));
+        text.extend(chunk.invalid().iter().copied().map(percent_encode_byte));
+    }
+    text
+}
+
+fn spell(bytes: &[u8]) -> String {
+    match str::from_utf8(bytes) {
+        Ok(text) if !text.starts_with(ESCAPED) && !text.contains('\0') => text.to_owned(),
+        _ => format!("{ESCAPED}{}", escape(bytes)),
+    }
+}
+
+fn hex_digest(parts: &[&[u8]]) -> String {
+    let mut hasher = blake3::Hasher::new();
+    for part in parts {
+        hasher.update(part);
+    }
+    hasher.finalize().to_hex().to_string()
+}
+
+fn header_key(value: &Kind) -> Option<String> {
+    match value {
+        Kind::StringValue(text) | Kind::DecimalValue(text) => Some(spell(text.as_bytes())),
+        Kind::BytesValue(bytes) => Some(spell(bytes)),
+        Kind::IntValue(number) => Some(number.to_string()),
+        Kind::TimestampValue(number) => Some(number.to_string()),
+        Kind::DoubleValue(number) => Some(number.to_string()),
+        Kind::BoolValue(_) | Kind::ListValue(_) | Kind::TableValue(_) => None,
+    }
+}
+
+/// Walks raw values, so that a number keeps every digit.
+fn json_key(body: &[u8], steps: &[String]) -> Option<String> {
+    let mut value = serde_json::from_slice::<&RawValue>(body).ok()?.get();
+    for step in steps {
+        value = if value.starts_with('[') {
+            let items: Vec<&RawValue> = serde_json::from_str(value).ok()?;
+            items.get(step.parse::<usize>().ok()?)?.get()
+        } else {
+            let fields: HashMap<Cow<str>, &RawValue> = serde_json::from_str(value).ok()?;
+            fields.get(step.as_str())?.get()
+        };
+    }
+    match value.as_bytes().first()? {
+        b'"' => Some(spell(serde_json::from_str::<String>(value).ok()?.as_bytes())),
+        b'-' | b'0'..=b'9' => Some(value.to_owned()),
+        _ => None,
+    }
+}

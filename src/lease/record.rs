@@ -1,0 +1,165 @@
+//! The de-duplication record and its rules. `store/records.lua` is the same rules for Redis, and
+//! the store's tests hold the two together.
+
+use std::time::Duration;
+
+use super::{Time, id::Fingerprint};
+
+/// The most nacks that one record remembers.
+const MAX_NACKS: usize = 256;
+
+/// One step on one record, on behalf of the lease that `token` names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Op {
+    pub print: Fingerprint,
+    pub token: u64,
+    pub action: Action,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Action {
+    /// Claims the key for `ttl`, or lengthens this lease's claim. `hold` is its `max_hold` from now.
+    Claim {
+        ttl: Duration,
+        length: Duration,
+        hold: Duration,
+        pin: bool,
+    },
+    /// Claims and acks in one step.
+    Take {
+        window: Duration,
+    },
+    Ack {
+        window: Duration,
+    },
+    /// Lengthens and pins a claim that still stands. `None`: by its own length.
+    Extend {
+        by: Option<Duration>,
+    },
+    Nack {
+        remember: Duration,
+    },
+    /// Frees the claim, unless it is pinned.
+    Release,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reply {
+    Ok,
+    /// The claim stands for this much longer.
+    Left(Duration),
+    /// The ack is recorded, but the claim had ended.
+    Late,
+    /// Another lease has the claim.
+    Busy,
+    /// This lease was nacked, or has no claim to extend.
+    Gone,
+    Done {
+        mine: bool,
+        same_body: bool,
+    },
+    /// The store is down, and the queue carries on without it.
+    Skipped,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Record {
+    Open { claim: Option<Claim>, nacked: Vec<u64>, nacks_until: Time },
+    Done { token: u64, body: u64, until: Time },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Claim {
+    pub token: u64,
+    pub until: Time,
+    /// What was promised away from the lease's own stream, which its issuer may not have heard.
+    pub pinned_until: Time,
+    pub length: Duration,
+    pub hold_until: Time,
+}
+
+impl Default for Record {
+    fn default() -> Self {
+        Self::Open { claim: None, nacked: Vec::new(), nacks_until: Time::ZERO }
+    }
+}
+
+impl Record {
+    /// From this moment on, the record says no more than an absent one.
+    pub fn expires(&self) -> Time {
+        match self {
+            Self::Done { until, .. } => *until,
+            Self::Open { claim, nacks_until, .. } => {
+                claim.map_or(Time::ZERO, |claim| claim.until).max(*nacks_until)
+            }
+        }
+    }
+
+    pub fn apply(&mut self, op: &Op, now: Time) -> Reply {
+        if self.expires() <= now {
+            *self = Self::default();
+        }
+        let (claim, nacked, nacks_until) = match self {
+            Self::Done { token, body, .. } => {
+                return Reply::Done { mine: *token == op.token, same_body: *body == op.print.body };
+            }
+            Self::Open { claim, nacked, nacks_until } => (claim, nacked, nacks_until),
+        };
+        claim.take_if(|claim| claim.until <= now);
+        let mine = claim.is_some_and(|claim| claim.token == op.token);
+        let was_nacked = nacked.contains(&op.token);
+
+        match op.action {
+            Action::Claim { .. } | Action::Ack { .. } if was_nacked => Reply::Gone,
+            Action::Claim { .. } | Action::Take { .. } if claim.is_some() && !mine => Reply::Busy,
+            Action::Claim { ttl, length, hold, pin } => {
+                let (token, hold_until) = (op.token, now + hold);
+                let fresh = Claim { token, until: now, pinned_until: now, length, hold_until };
+                claim.get_or_insert(fresh).lengthen(now + ttl, pin);
+                Reply::Ok
+            }
+            Action::Take { window } | Action::Ack { window } => {
+                *self = Self::Done { token: op.token, body: op.print.body, until: now + window };
+                let in_time = mine || matches!(op.action, Action::Take { .. });
+                if in_time { Reply::Ok } else { Reply::Late }
+            }
+            Action::Extend { by } => match claim {
+                Some(claim) if mine => {
+                    claim.lengthen(now + by.unwrap_or(claim.length), true);
+                    // The whole of what the reply promises must survive a drop.
+                    claim.pinned_until = claim.until;
+                    Reply::Left(claim.until - now)
+                }
+                _ => Reply::Gone,
+            },
+            Action::Nack { remember } => {
+                claim.take_if(|_| mine);
+                if !was_nacked {
+                    nacked.push(op.token);
+                    nacked.drain(..nacked.len().saturating_sub(MAX_NACKS));
+                }
+                *nacks_until = (*nacks_until).max(now + remember);
+                Reply::Ok
+            }
+            Action::Release => match claim {
+                Some(claim) if mine && claim.pinned_until > now => {
+                    Reply::Left(claim.pinned_until - now)
+                }
+                _ => {
+                    claim.take_if(|_| mine);
+                    Reply::Ok
+                }
+            },
+        }
+    }
+}
+
+impl Claim {
+    fn lengthen(&mut self, until: Time, pin: bool) {
+        let until = until.min(self.hold_until);
+        self.until = self.until.max(until);
+        if pin {
+            self.pinned_until = self.pinned_until.max(until);
+        }
+    }
+}

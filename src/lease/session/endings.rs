@@ -1,0 +1,146 @@
+//! How leases end: done, expired, dropped or revoked.
+
+use std::time::Duration;
+
+use super::{Serial, Session, entry::Phase, jobs::Purpose};
+use crate::{
+    lease::{Action, Effect, Happening, Refusal, Reply, fate::Fate, ledger::Ledger},
+    proto::RevokeReason,
+};
+
+/// How long past `max_hold` a lease waits for the store to say whether it is done.
+const LAST_WORD: Duration = Duration::from_secs(1);
+
+impl<M: Clone> Session<M> {
+    /// The lease was acked, here or elsewhere.
+    pub(super) fn finish(&mut self, serial: Serial) {
+        let lease = self.free_slot(serial);
+        let held_for = self.now.saturating_sub(lease.since);
+        self.note(serial, Happening::Acked { held_for }, Some(lease.terms));
+        self.seal(serial, Fate::Ack);
+    }
+
+    pub(super) fn found_done(&mut self, serial: Serial, mine: bool, same_body: bool) {
+        if mine {
+            return self.finish(serial);
+        }
+        self.free_slot(serial);
+        self.seal_duplicate(serial, same_body);
+    }
+
+    pub(super) fn seal_duplicate(&mut self, serial: Serial, same_body: bool) {
+        let fate = self.entries[&serial].facts.duplicate(same_body, &self.policy);
+        if fate == Fate::Ack {
+            self.note(serial, Happening::Duplicate, None);
+        }
+        self.seal(serial, fate);
+    }
+
+    /// Ends a lease through no fault of its message.
+    pub(super) fn revoke(&mut self, serial: Serial, reason: RevokeReason) {
+        self.tell_revoked(serial, reason);
+        self.free_slot(serial);
+        self.seal(serial, Fate::Requeue);
+    }
+
+    fn tell_revoked(&mut self, serial: Serial, reason: RevokeReason) {
+        let token = self.lease(serial).token;
+        self.revoked.push((reason, self.lease_id(serial, token)));
+    }
+
+    pub(super) fn report_revoked(&mut self) {
+        let revoked = std::mem::take(&mut self.revoked);
+        if self.live_stream().is_some() {
+            self.effects.extend(revoked.chunk_by(|a, b| a.0 == b.0).map(|run| Effect::Revoke {
+                leases: run.iter().map(|(_, lease)| *lease).collect(),
+                reason: run[0].0,
+            }));
+        }
+    }
+
+    /// Acts on the reply to a renewed claim, and says whether the lease still has it.
+    pub(super) fn claim_stands(&mut self, serial: Serial, reply: Reply) -> bool {
+        match reply {
+            Reply::Ok | Reply::Left(_) | Reply::Late | Reply::Skipped => return true,
+            Reply::Done { mine: true, .. } => self.finish(serial),
+            // Its worker is still at it, so the slot stays taken until it says so.
+            Reply::Done { mine: false, .. } => {}
+            Reply::Busy | Reply::Gone => self.revoke(serial, RevokeReason::ClaimLost),
+        }
+        false
+    }
+
+    /// A step that may end the lease is on its way, so only `max_hold` still applies.
+    pub(super) fn close(&mut self, serial: Serial) {
+        let lease = self.lease(serial);
+        lease.closing = true;
+        let at = lease.hold_until;
+        self.set_alarm(serial, Some(at.max(self.now + LAST_WORD)));
+    }
+
+    pub(super) fn deadline_passed(&mut self, serial: Serial) {
+        let hold_until = self.lease(serial).hold_until;
+        let stalled_for_good = self.store_stall().is_some() && hold_until <= self.now;
+        if self.lease(serial).closing || stalled_for_good {
+            self.revoke(serial, RevokeReason::Expired);
+        } else if self.queue_job(serial, Action::Release, Purpose::Lapse) {
+            self.close(serial);
+        } else {
+            self.abandon(serial);
+        }
+    }
+
+    pub(super) fn lapsed(&mut self, serial: Serial, reply: Reply) {
+        let now = self.now;
+        match reply {
+            Reply::Left(left) if now < self.lease(serial).hold_until => {
+                self.lease(serial).closing = false;
+                self.set_deadline(serial, now + left);
+            }
+            Reply::Done { mine, same_body } => {
+                if !mine {
+                    self.tell_revoked(serial, RevokeReason::Expired);
+                }
+                self.found_done(serial, mine, same_body);
+            }
+            _ => self.abandon(serial),
+        }
+    }
+
+    fn abandon(&mut self, serial: Serial) {
+        self.tell_revoked(serial, RevokeReason::Expired);
+        let lease = self.free_slot(serial);
+        let (what, how) = match self.stream.is_some() && self.live_stream().is_none() {
+            true => (Happening::Abandoned, "the worker's stream dropped while it held the message"),
+            false => (Happening::Expired, "the lease expired"),
+        };
+        let length = lease.terms.length.unwrap_or(self.policy.max_hold);
+        if let Some(stream) = &mut self.stream {
+            stream.lease_expired(length, self.now);
+        }
+        let fate = self.entries[&serial].facts.abandoned(how, &lease.terms.retry, &self.policy);
+        self.note(serial, what, Some(lease.terms));
+        self.seal(serial, fate);
+    }
+
+    /// The broker has taken back every message. Keyed leases live on by their claims.
+    pub(super) fn channel_lost(&mut self, why: Refusal) {
+        self.ledger = Ledger::default();
+        self.supply.lost(&why, self.now);
+        for serial in self.serials(|_| true) {
+            let entry = self.entry(serial);
+            entry.tag = None;
+            match entry.phase {
+                Phase::Held(_) if entry.facts.print.is_none() => {
+                    self.revoke(serial, RevokeReason::BrokerLost);
+                }
+                Phase::Held(_) | Phase::Offered(_) => {}
+                Phase::Unleased | Phase::Moving { .. } => drop(self.forget(serial)),
+            }
+        }
+        self.refuse_polls(&why);
+        if !matches!(why, Refusal::Unavailable(_)) {
+            self.end_stream(why);
+        }
+    }
+}

@@ -1,0 +1,220 @@
+//! One channel's messages and the leases on them. A session serves either one stream, or all the
+//! `Lease` calls for one queue; both take messages and settle them through the same code.
+
+mod endings;
+mod entry;
+mod jobs;
+mod moves;
+mod offers;
+mod polls;
+mod requests;
+mod stream;
+mod supply;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use rustc_hash::FxHashMap;
+
+pub use self::entry::Holding;
+use self::{
+    entry::{Entry, Load, Phase},
+    jobs::Jobs,
+    polls::Polls,
+    requests::Pending,
+    stream::Stream,
+    supply::Supply,
+};
+use super::{Effect, Event, LeaseId, Policy, Refusal, Terms, Time, Timers, ledger::Ledger};
+use crate::proto::RevokeReason;
+
+/// Numbers a session's messages in order of arrival.
+type Serial = u64;
+
+pub struct Session<M> {
+    issuer: u64,
+    number: u32,
+    policy: Arc<Policy>,
+    timers: Timers,
+    tokens: blake3::OutputReader,
+    now: Time,
+
+    entries: FxHashMap<Serial, Entry<M>>,
+    last_serial: Serial,
+    held_bytes: u64,
+    /// Waiting for a slot. Suspects wait apart, so that they block nothing.
+    ready: BTreeSet<Serial>,
+    suspects: BTreeSet<Serial>,
+    /// Offered together, and handed out together when the store has answered.
+    round: Vec<Serial>,
+    hand_outs: u64,
+    /// To be requeued, oldest first.
+    returning: BTreeSet<Serial>,
+    /// Moves that the broker is not taking, and why.
+    blocked: BTreeMap<Serial, String>,
+    alarms: BTreeSet<(Time, Serial)>,
+    loads: FxHashMap<u64, Load>,
+    pending: FxHashMap<u64, Pending>,
+
+    ledger: Ledger,
+    supply: Supply,
+    jobs: Jobs,
+    stream: Option<Stream>,
+    polls: Polls,
+    suspended: bool,
+    draining: bool,
+
+    revoked: Vec<(RevokeReason, LeaseId)>,
+    effects: Vec<Effect<M>>,
+}
+
+impl<M: Clone> Session<M> {
+    /// A session for `Lease` calls. Its tokens are as hard to guess as `seed` is.
+    pub fn new(
+        issuer: u64,
+        number: u32,
+        seed: [u8; 32],
+        policy: Arc<Policy>,
+        timers: Timers,
+    ) -> Self {
+        Self {
+            issuer,
+            number,
+            policy,
+            timers,
+            tokens: blake3::Hasher::new_keyed(&seed).finalize_xof(),
+            now: Time::ZERO,
+            entries: FxHashMap::default(),
+            last_serial: 0,
+            held_bytes: 0,
+            ready: BTreeSet::new(),
+            suspects: BTreeSet::new(),
+            round: Vec::new(),
+            hand_outs: 0,
+            returning: BTreeSet::new(),
+            blocked: BTreeMap::new(),
+            alarms: BTreeSet::new(),
+            loads: FxHashMap::default(),
+            pending: FxHashMap::default(),
+            ledger: Ledger::default(),
+            supply: Supply::default(),
+            jobs: Jobs::default(),
+            stream: None,
+            polls: Polls::default(),
+            suspended: false,
+            draining: false,
+            revoked: Vec::new(),
+            effects: Vec::new(),
+        }
+    }
+
+    /// Makes it the session of one stream.
+    pub fn with_stream(self, terms: Arc<Terms>, prefetch: u32) -> Self {
+        Self { stream: Some(Stream::new(terms, prefetch)), ..self }
+    }
+
+    /// Takes in one event. Call [`Self::advance`] after the last that is at hand.
+    pub fn handle(&mut self, event: Event<M>, now: Time) {
+        self.now = now;
+        match event {
+            Event::Opened => self.supply.opened(),
+            Event::Lost(why) => self.channel_lost(why),
+            Event::Arrived { tag, facts, message } => self.arrived(tag, facts, message),
+            Event::Supplied { queue_is_empty } => self.supplied(queue_is_empty),
+            Event::Stored(replies) => self.stored(replies),
+            Event::StoreHealth(health) => self.store_health(health),
+            Event::Moved { serial, result } => self.moved(serial, result),
+            Event::Request { id, request } => self.request(id, request),
+            Event::Flow { id, prefetch, paused } => self.flow(id, prefetch, paused),
+            Event::Heard => self.heard(),
+            Event::Congested(congested) => self.congested(congested),
+            Event::Dropped => self.stream_dropped(),
+            Event::Poll { id, poll } => self.poll(id, poll),
+            Event::PollCancelled { id } => self.polls.cancel(id),
+            Event::Suspended(suspended) => self.suspended = suspended,
+            Event::Allowance(bytes) => self.supply.allowance = bytes,
+            Event::Drain => self.draining = true,
+            Event::Abort => self.abort(),
+        }
+    }
+
+    /// Does all that is due, and returns what the caller must carry out.
+    pub fn advance(&mut self, now: Time) -> Vec<Effect<M>> {
+        self.now = now;
+        self.ring_alarms();
+        self.renew_claims();
+        self.give_back_waiting();
+        self.announce();
+        self.offer();
+        self.send_jobs();
+        self.answer_polls();
+        let order = self.plan_supply();
+        self.requeue_returning();
+        self.announce();
+        self.report_revoked();
+        self.report_state();
+
+        // The broker hears of an ack before its client does, and before the window changes.
+        let settlements = self.ledger.flush();
+        let mut effects = Vec::with_capacity(self.effects.len() + 2);
+        effects.extend((!settlements.is_empty()).then_some(Effect::Settle(settlements)));
+        effects.extend(order);
+        effects.append(&mut self.effects);
+        effects
+    }
+
+    /// When to call [`Self::advance`] again, if no event comes first.
+    pub fn next_wake(&self) -> Option<Time> {
+        let wakes = [
+            self.alarms.first().map(|(at, _)| *at),
+            self.oldest_waiting().map(|(_, arrived)| arrived + self.timers.read_ahead),
+            self.jobs.next_wake(),
+            self.supply.next_wake(),
+            self.polls.next_wake(self.now),
+            self.stream.as_ref().and_then(Stream::next_wake),
+        ];
+        wakes.into_iter().flatten().filter(|at| *at > self.now).min()
+    }
+
+    /// Whether nothing would be lost or left unanswered if the session ended now.
+    pub fn is_idle(&self) -> bool {
+        self.is_settled() && self.polls.is_empty() && self.live_stream().is_none()
+    }
+
+    pub fn held_bytes(&self) -> u64 {
+        self.held_bytes
+    }
+
+    fn is_settled(&self) -> bool {
+        self.entries.is_empty() && self.jobs.is_empty() && self.pending.is_empty()
+    }
+
+    fn ring_alarms(&mut self) {
+        while let Some(&(_, serial)) = self.alarms.first().filter(|(at, _)| *at <= self.now) {
+            self.set_alarm(serial, None);
+            match self.entries[&serial].phase {
+                Phase::Held(_) => self.deadline_passed(serial),
+                _ => self.move_is_due(serial),
+            }
+        }
+    }
+
+    /// Requeues everything. Claims are left standing, so workers can settle at another replica.
+    fn abort(&mut self) {
+        self.draining = true;
+        for serial in self.serials(|_| true) {
+            if let Some(tag) = self.forget(serial).and_then(|entry| entry.tag) {
+                self.ledger.nack(tag, true);
+            }
+        }
+        self.give_up_requests(|_| true);
+        self.pending.clear();
+        self.jobs = Jobs::default();
+    }
+}
+
+fn stopping() -> Refusal {
+    Refusal::Unavailable("this gateway is stopping".to_owned())
+}

@@ -1,0 +1,107 @@
+//! How a message leaves the gateway: an ack, a requeue, or a confirmed copy and then an ack.
+
+use std::time::Duration;
+
+use super::{Serial, Session, entry::Phase, jobs::Purpose};
+use crate::lease::{
+    Action, DeadReason, Destination, Effect, Facts, Happening, Move, MoveResult, fate::Fate,
+};
+
+const RETRY_AFTER: Duration = Duration::from_secs(1);
+
+impl<M: Clone> Session<M> {
+    /// Carries out the fate of a message that has no lease.
+    pub(super) fn seal(&mut self, serial: Serial, fate: Fate) {
+        let Some(tag) = self.entries[&serial].tag else {
+            return drop(self.forget(serial));
+        };
+        self.supply.turned_over();
+        match fate {
+            Fate::Ack => {
+                self.ledger.ack(tag);
+                self.forget(serial);
+            }
+            Fate::Reject(reason) => {
+                self.note(serial, Happening::DeadLettered(reason), None);
+                self.ledger.nack(tag, false);
+                self.forget(serial);
+            }
+            Fate::Requeue => {
+                self.entry(serial).phase = Phase::Unleased;
+                self.blocked.remove(&serial);
+                self.returning.insert(serial);
+            }
+            Fate::Move(plan) => self.start_move(serial, plan),
+        }
+    }
+
+    fn start_move(&mut self, serial: Serial, plan: Move) {
+        let entry = self.entry(serial);
+        entry.phase = Phase::Moving { plan: plan.clone(), in_flight: true };
+        let message = entry.message.clone();
+        self.effects.push(Effect::Move { serial, plan, message });
+    }
+
+    pub(super) fn moved(&mut self, serial: Serial, result: MoveResult) {
+        let Some(entry) = self.entries.get_mut(&serial) else { return };
+        let Phase::Moving { plan, in_flight } = &mut entry.phase else { return };
+        *in_flight = matches!(result, MoveResult::Delayed(_));
+        let (facts, plan) = (entry.facts, plan.clone());
+        self.set_alarm(serial, None);
+        match result {
+            MoveResult::Confirmed => {
+                let what = match plan.to {
+                    Destination::Dead(reason) => Happening::DeadLettered(reason),
+                    Destination::Retry(delay) if plan.failures > facts.failures => {
+                        Happening::Retried(delay)
+                    }
+                    Destination::Retry(_) => Happening::Deferred,
+                };
+                self.note(serial, what, None);
+                self.seal(serial, Fate::Ack);
+            }
+            MoveResult::Unfit => {
+                let facts = Facts { failures: plan.failures, ..facts };
+                self.seal(serial, facts.bury(DeadReason::Unreadable, plan.failure, &self.policy));
+            }
+            MoveResult::Delayed(why) | MoveResult::Failed(why) => {
+                self.blocked.insert(serial, why);
+                self.set_alarm(serial, Some(self.now + RETRY_AFTER));
+            }
+        }
+    }
+
+    pub(super) fn move_is_due(&mut self, serial: Serial) {
+        let entry = &self.entries[&serial];
+        let Phase::Moving { plan, in_flight } = &entry.phase else { return };
+        let overdue = self.now >= entry.arrived + self.policy.max_hold;
+        let deserted = self.draining || (self.stream.is_some() && self.live_stream().is_none());
+        // A worn message stays: each requeue brings it closer to the broker's delivery limit.
+        if (overdue || deserted) && !entry.facts.is_worn() {
+            self.seal(serial, Fate::Requeue);
+        } else if *in_flight {
+            self.set_alarm(serial, Some(self.now + RETRY_AFTER));
+        } else {
+            self.start_move(serial, plan.clone());
+        }
+    }
+
+    /// Requeues oldest first. That means waiting for older ones whose leases are still ending, and
+    /// for a consumer that is stopping, which would only get them back.
+    pub(super) fn requeue_returning(&mut self) {
+        if self.returning.is_empty() || (!self.wants_messages() && self.supply.is_consuming()) {
+            return;
+        }
+        let ending = self.jobs.iter().filter(|job| {
+            job.purpose == Purpose::Lapse || matches!(job.op.action, Action::Nack { .. })
+        });
+        let barrier = ending.map(|job| job.serial).min().filter(|_| self.store_stall().is_none());
+        while let Some(&serial) =
+            self.returning.first().filter(|first| barrier.is_none_or(|at| **first <= at))
+        {
+            if let Some(tag) = self.forget(serial).and_then(|entry| entry.tag) {
+                self.ledger.nack(tag, true);
+            }
+        }
+    }
+}

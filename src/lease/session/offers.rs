@@ -1,0 +1,257 @@
+//! From a message's arrival to its hand-out: wait for a slot, claim the key, start the lease.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use super::{
+    Serial, Session,
+    entry::{Entry, Lease, Phase},
+    jobs::Purpose,
+};
+use crate::lease::{
+    Action, DeadReason, Effect, Facts, HandOut, Happening, Reply, Terms, Time, fate::Fate,
+};
+
+/// A claim outlasts its lease by this much, since it is written a round trip before the hand-out.
+pub(super) const CLAIM_SLACK: Duration = Duration::from_millis(250);
+/// At least this many suspects may wait their turn in the gateway. The rest are deferred again.
+const WAITING_SUSPECTS: usize = 16;
+
+/// A stream or a `Lease` call that may have room.
+pub(super) struct Taker {
+    pub poll: Option<u64>,
+    pub terms: Arc<Terms>,
+    pub room: u32,
+}
+
+impl<M: Clone> Session<M> {
+    pub(super) fn arrived(&mut self, tag: u64, facts: Facts, message: M) {
+        self.last_serial += 1;
+        let serial = self.last_serial;
+        let (arrived, phase) = (self.now, Phase::Unleased);
+        let entry = Entry { message, facts, tag: Some(tag), arrived, alarm: None, phase };
+        self.entries.insert(serial, entry);
+        self.held_bytes += facts.wire_bytes;
+        self.ledger.arrived(tag);
+        self.supply.saw(facts.wire_bytes);
+
+        let prefetch = self.live_stream().map_or(0, |stream| stream.prefetch as usize);
+        let crowded = facts.suspect && self.suspects.len() >= prefetch.max(WAITING_SUSPECTS);
+        if facts.unreadable {
+            self.seal(serial, facts.bury(DeadReason::Unreadable, None, &self.policy));
+        } else if facts.is_worn() || crowded {
+            self.seal(serial, facts.defer());
+        } else {
+            self.wait(serial);
+        }
+    }
+
+    fn wait(&mut self, serial: Serial) {
+        let entry = &self.entries[&serial];
+        match (entry.tag, entry.facts.suspect) {
+            (None, _) => drop(self.forget(serial)),
+            (_, true) => drop(self.suspects.insert(serial)),
+            (_, false) => drop(self.ready.insert(serial)),
+        }
+    }
+
+    pub(super) fn oldest_waiting(&self) -> Option<(Serial, Time)> {
+        let serial = self.ready.first().into_iter().chain(self.suspects.first()).min()?;
+        Some((*serial, self.entries[serial].arrived))
+    }
+
+    /// Requeues what has waited too long, or has nobody left to wait for.
+    pub(super) fn give_back_waiting(&mut self) {
+        let unwanted = !self.wants_messages();
+        while let Some((serial, arrived)) = self.oldest_waiting() {
+            if !unwanted && self.now < arrived + self.timers.read_ahead {
+                break;
+            }
+            self.stop_waiting(serial);
+            self.seal(serial, Fate::Requeue);
+            self.supply.gave_back();
+        }
+    }
+
+    pub(super) fn offer(&mut self) {
+        // Waiting for the batch in flight makes the next one as large as it can be.
+        let store_is_busy = self.jobs.is_in_flight() && self.store_stall().is_none();
+        if !self.round.is_empty() || store_is_busy || self.draining || self.suspended {
+            return;
+        }
+        if let Some(taker) = self.stream_taker() {
+            self.offer_to(&taker);
+        }
+        let mut after = None;
+        while self.oldest_waiting().is_some()
+            && let Some(taker) = self.next_poll_taker(after)
+        {
+            self.offer_to(&taker);
+            after = taker.poll;
+        }
+        if self.round.iter().all(|serial| self.entries[serial].facts.print.is_none()) {
+            self.hand_out(self.now);
+        }
+    }
+
+    fn offer_to(&mut self, taker: &Taker) {
+        let terms = &taker.terms;
+        let stalled = self.store_stall().is_some();
+        let (mut room, mut response_bytes, mut from) = (taker.room, 0, 0);
+        while room > 0 {
+            let load = self.load(terms.holder);
+            let suspect = self.suspects.range(from..).next().filter(|_| load.suspects == 0);
+            let Some(&serial) = self.ready.range(from..).next().into_iter().chain(suspect).min()
+            else {
+                return;
+            };
+            from = serial + 1;
+            let facts = self.entries[&serial].facts;
+            if stalled && facts.print.is_some() {
+                continue;
+            }
+            if facts.wire_bytes > terms.max_response_bytes {
+                self.fail_as_too_large(serial, terms);
+                continue;
+            }
+            response_bytes += facts.wire_bytes;
+            let over_bytes = load.leases > 0
+                && (1..load.bytes + facts.body_bytes).contains(&terms.prefetch_bytes);
+            if over_bytes || (taker.poll.is_some() && response_bytes > terms.max_response_bytes) {
+                return;
+            }
+            self.reserve(serial, taker);
+            room -= 1;
+        }
+    }
+
+    fn fail_as_too_large(&mut self, serial: Serial, terms: &Terms) {
+        let facts = self.entries[&serial].facts;
+        let failure = format!(
+            "the message needs a response of {} bytes, and the client's max_response_bytes is {}",
+            facts.wire_bytes, terms.max_response_bytes
+        );
+        self.stop_waiting(serial);
+        self.seal(
+            serial,
+            facts.fail(failure, None, DeadReason::TooLarge, &terms.retry, &self.policy),
+        );
+    }
+
+    fn reserve(&mut self, serial: Serial, taker: &Taker) {
+        let terms = taker.terms.clone();
+        let hold_until = self.now + self.policy.max_hold;
+        let lease = Lease {
+            token: self.token(serial, terms.auto_ack),
+            poll: taker.poll,
+            number: 0,
+            since: self.now,
+            deadline: terms.length.map_or(hold_until, |length| self.now + length),
+            pinned_until: Time::ZERO,
+            hold_until,
+            closing: false,
+            terms,
+        };
+        self.stop_waiting(serial);
+        self.take_slot(serial, lease);
+        self.round.push(serial);
+        self.polls.mark_offered(taker.poll);
+        let action = match taker.terms.auto_ack {
+            true => Action::Take { window: self.policy.dedup_window },
+            false => self.claim(serial, Duration::ZERO, false),
+        };
+        self.queue_job(serial, action, Purpose::Offer);
+    }
+
+    /// Each offer has a new token, so that a release that reaches the store late frees no later
+    /// claim. A take keeps its token: tried again, it must find its own done mark.
+    fn token(&mut self, serial: Serial, repeatable: bool) -> u64 {
+        let mut bytes = [0; 8];
+        if repeatable {
+            self.tokens.set_position(serial * 8);
+        }
+        self.tokens.fill(&mut bytes);
+        u64::from_be_bytes(bytes)
+    }
+
+    pub(super) fn claim_answered(&mut self, serial: Serial, reply: Reply) {
+        match reply {
+            Reply::Done { mine: false, same_body } => {
+                self.free_slot(serial);
+                self.seal_duplicate(serial, same_body);
+            }
+            Reply::Busy | Reply::Gone => {
+                self.free_slot(serial);
+                self.seal(serial, self.entries[&serial].facts.defer());
+            }
+            _ => {}
+        }
+    }
+
+    /// Takes an offer back. Its claim may have been written, even if the store never said so.
+    pub(super) fn withdraw(&mut self, serial: Serial) {
+        self.queue_job(serial, Action::Release, Purpose::Withdraw);
+        self.free_slot(serial);
+        self.wait(serial);
+    }
+
+    /// Hands out what is left of the round, whose claims went to the store at `claimed`.
+    pub(super) fn hand_out(&mut self, claimed: Time) {
+        let mut batches = BTreeMap::<Option<u64>, Vec<HandOut<M>>>::new();
+        for serial in std::mem::take(&mut self.round) {
+            let Some(Entry { phase: Phase::Offered(lease), tag, .. }) = self.entries.get(&serial)
+            else {
+                continue;
+            };
+            let taker_is_there = match lease.poll {
+                Some(id) => self.polls.contains(id),
+                None => self.live_stream().is_some(),
+            };
+            // After a long stall, most of the claim is spent.
+            let fresh = self.now - claimed <= CLAIM_SLACK + self.length_of(&lease.terms) / 2;
+            if tag.is_some() && taker_is_there && fresh {
+                batches.entry(lease.poll).or_default().push(self.start_lease(serial, claimed));
+            } else {
+                self.withdraw(serial);
+            }
+        }
+        self.polls.clear_offers();
+        for (poll, hand_outs) in batches {
+            match poll {
+                Some(id) => self.answer_poll(id, Ok(hand_outs)),
+                None => self.deliver(hand_outs),
+            }
+        }
+    }
+
+    fn start_lease(&mut self, serial: Serial, claimed: Time) -> HandOut<M> {
+        self.hand_outs += 1;
+        let (now, number) = (self.now, self.hand_outs);
+        let entry = self.entry(serial);
+        let (facts, message) = (entry.facts, entry.message.clone());
+        let Phase::Offered(lease) = std::mem::replace(&mut entry.phase, Phase::Unleased) else {
+            unreachable!("the caller checks that the message is offered")
+        };
+        let (token, terms) = (lease.token, lease.terms.clone());
+        let start = now.min(claimed + CLAIM_SLACK);
+        let deadline = terms.length.map_or(lease.hold_until, |length| start + length);
+        entry.phase = Phase::Held(Lease { number, since: now, ..lease });
+
+        let id = (!terms.auto_ack).then(|| self.lease_id(serial, token));
+        self.note(serial, Happening::Delivered { keyed: facts.print.is_some() }, Some(terms));
+        match id {
+            Some(_) => self.set_deadline(serial, deadline),
+            None => self.finish(serial),
+        }
+        HandOut { lease: id, wire_bytes: facts.wire_bytes, message }
+    }
+
+    fn deliver(&mut self, hand_outs: Vec<HandOut<M>>) {
+        if let Some(stream) = &mut self.stream {
+            stream.delivered(self.now);
+        }
+        // A client learns that a slot is free, or a stall over, before it gets more.
+        self.report_revoked();
+        self.report_notice();
+        self.effects.push(Effect::Deliver(hand_outs));
+    }
+}

@@ -1,0 +1,196 @@
+//! `Lease` calls: who is waiting, and when one is told that there is nothing.
+
+use std::{collections::BTreeMap, ops::Bound, time::Duration};
+
+use super::{Session, offers::Taker, stopping};
+use crate::lease::{Effect, HandOut, Poll, Refusal, Time};
+
+/// How long past its `wait` a call waits for the broker or the store.
+const PATIENCE: Duration = Duration::from_secs(5);
+/// With no call for this long, the messages that were read ahead go back.
+const LULL: Duration = Duration::from_secs(1);
+/// Calls that take this many messages, one soon after another, are worth reading ahead for.
+const BULK: usize = 32;
+
+struct Waiting {
+    poll: Poll,
+    deadline: Time,
+    /// It gets no empty answer until this fetch, or a later one, has found the queue empty.
+    proof: u64,
+    /// `proof` is a fetch that starts after the deadline.
+    last_look: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Polls {
+    waiting: BTreeMap<u64, Waiting>,
+    offered: Vec<u64>,
+    wanted_until: Time,
+    /// The size of the last bulk answer, and until when it predicts another.
+    last_bulk: (usize, Time),
+    pub fetches_started: u64,
+    pub fetches_answered: u64,
+    pub last_empty_fetch: u64,
+}
+
+/// What the waiting calls could take now.
+#[derive(Default)]
+pub(super) struct Demand {
+    pub calls: usize,
+    /// Room in the calls that have yet to see the queue empty.
+    pub messages: usize,
+    pub bytes: u64,
+    pub read_ahead: usize,
+}
+
+impl Polls {
+    pub fn is_empty(&self) -> bool {
+        self.waiting.is_empty()
+    }
+
+    pub fn contains(&self, id: u64) -> bool {
+        self.waiting.contains_key(&id)
+    }
+
+    pub fn cancel(&mut self, id: u64) {
+        self.waiting.remove(&id);
+    }
+
+    /// Calls are offered to in order, which keeps `offered` sorted.
+    pub fn mark_offered(&mut self, id: Option<u64>) {
+        if id != self.offered.last().copied() {
+            self.offered.extend(id);
+        }
+    }
+
+    pub fn clear_offers(&mut self) {
+        self.offered.clear();
+    }
+
+    fn without_offers(&self) -> impl Iterator<Item = (u64, &Waiting)> {
+        let all = self.waiting.iter().map(|(id, waiting)| (*id, waiting));
+        all.filter(|(id, _)| self.offered.binary_search(id).is_err())
+    }
+
+    pub fn next_wake(&self, now: Time) -> Option<Time> {
+        let deadlines =
+            self.waiting.values().flat_map(|one| [one.deadline, one.deadline + PATIENCE]);
+        deadlines.chain([self.wanted_until, self.last_bulk.1]).filter(|at| *at > now).min()
+    }
+}
+
+impl<M: Clone> Session<M> {
+    pub(super) fn poll(&mut self, id: u64, poll: Poll) {
+        let (deadline, last_look) = (self.now + poll.wait, poll.wait.is_zero());
+        let proof = self.polls.fetches_started + 1;
+        self.polls.waiting.insert(id, Waiting { poll, deadline, proof, last_look });
+    }
+
+    fn room_of(&self, poll: &Poll) -> u32 {
+        poll.prefetch.saturating_sub(self.load(poll.terms.holder).leases).min(poll.max_messages)
+    }
+
+    pub(super) fn polls_want_messages(&self) -> bool {
+        self.now < self.polls.wanted_until
+            || self.polls.waiting.values().any(|one| self.room_of(&one.poll) > 0)
+    }
+
+    pub(super) fn next_poll_taker(&self, after: Option<u64>) -> Option<Taker> {
+        let from = after.map_or(Bound::Unbounded, Bound::Excluded);
+        let (id, Waiting { poll, .. }) =
+            self.polls.waiting.range((from, Bound::Unbounded)).next()?;
+        Some(Taker { poll: Some(*id), terms: poll.terms.clone(), room: self.room_of(poll) })
+    }
+
+    pub(super) fn demand(&self) -> Demand {
+        let mut demand = Demand::default();
+        for (_, waiting) in self.polls.without_offers() {
+            let room = self.room_of(&waiting.poll) as usize;
+            demand.calls += usize::from(room > 0);
+            if room > 0 && waiting.proof > self.polls.last_empty_fetch {
+                demand.messages += room;
+                demand.bytes += waiting.poll.terms.max_response_bytes;
+            }
+        }
+        let (size, until) = self.polls.last_bulk;
+        demand.read_ahead = if self.now < until { size } else { 0 };
+        demand
+    }
+
+    pub(super) fn answer_poll(&mut self, id: u64, result: Result<Vec<HandOut<M>>, Refusal>) {
+        let polls = &mut self.polls;
+        polls.waiting.remove(&id);
+        if let Some(size) = result.as_ref().ok().map(Vec::len).filter(|size| *size > 0) {
+            polls.wanted_until = self.now + LULL;
+            let (last, until) = polls.last_bulk;
+            if size >= BULK {
+                // The first such answer starts no read-ahead: it may be the only one.
+                polls.last_bulk =
+                    (if self.now < until { size.max(last) } else { 0 }, self.now + LULL);
+            }
+        }
+        self.effects.push(Effect::Polled { id, result });
+    }
+
+    pub(super) fn refuse_polls(&mut self, why: &Refusal) {
+        while let Some((&id, _)) = self.polls.waiting.first_key_value() {
+            self.answer_poll(id, Err(why.clone()));
+        }
+    }
+
+    pub(super) fn answer_polls(&mut self) {
+        if self.draining {
+            return self.refuse_polls(&stopping());
+        }
+        let (now, next_fetch) = (self.now, self.polls.fetches_started + 1);
+        for waiting in
+            self.polls.waiting.values_mut().filter(|one| one.deadline <= now && !one.last_look)
+        {
+            (waiting.last_look, waiting.proof) = (true, next_fetch);
+        }
+        let due = self.polls.without_offers().filter(|(_, waiting)| waiting.last_look);
+        let answers: Vec<_> =
+            due.filter_map(|(id, waiting)| Some((id, self.empty_answer(waiting)?))).collect();
+        for (id, answer) in answers {
+            self.answer_poll(id, answer.map(|()| Vec::new()));
+        }
+    }
+
+    /// What to tell a call whose time is up. `None` while a message may still come.
+    fn empty_answer(
+        &self,
+        Waiting { poll, deadline, proof, .. }: &Waiting,
+    ) -> Option<Result<(), Refusal>> {
+        let takes_suspects = self.load(poll.terms.holder).suspects == 0;
+        let at_hand = !self.ready.is_empty() || (takes_suspects && !self.suspects.is_empty());
+        let out_of_patience = self.now >= *deadline + PATIENCE;
+        let refusal = if self.room_of(poll) == 0 {
+            let limit = poll.prefetch;
+            Refusal::Exhausted(format!("this client already holds its prefetch of {limit} leases"))
+        } else if self.suspended || (!at_hand && self.polls.last_empty_fetch >= *proof) {
+            return Some(Ok(()));
+        } else if let Some(why) = self.store_stall().filter(|_| at_hand) {
+            Refusal::Unavailable(why.to_owned())
+        } else if !at_hand && self.supply.allowance == 0 {
+            Refusal::Exhausted(
+                "the messages held have reached the gateway's memory_limit".to_owned(),
+            )
+        } else if let Some(why) = self.jam() {
+            Refusal::Unavailable(why.to_owned())
+        } else if !out_of_patience {
+            return None;
+        } else if self.polls.fetches_answered >= *proof && !at_hand {
+            return Some(Ok(()));
+        } else {
+            let silent = if at_hand { "store" } else { "broker" };
+            Refusal::Unavailable(format!("the {silent} did not answer in time"))
+        };
+        Some(Err(refusal))
+    }
+
+    /// Why no more messages are taken in: so many already wait for the broker to take their copies.
+    pub(super) fn jam(&self) -> Option<&str> {
+        let jammed = self.blocked.len() >= self.policy.max_prefetch as usize;
+        self.blocked.values().next().filter(|_| jammed).map(String::as_str)
+    }
+}

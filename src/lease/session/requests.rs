@@ -1,0 +1,207 @@
+//! Acks, nacks and extensions.
+
+use std::time::Duration;
+
+use super::{
+    Serial, Session,
+    jobs::{Job, Purpose},
+};
+use crate::{
+    lease::{Effect, Happening, LeaseId, Nack, Reply, Request, Time, Verb, Verdict},
+    proto::{Outcome, RevokeReason},
+};
+
+/// A request that waits for the store.
+pub(super) struct Pending {
+    verb: Verb,
+    pub on_own_stream: bool,
+    verdicts: Vec<(LeaseId, Verdict)>,
+    jobs_left: usize,
+    /// Its caller was told UNAVAILABLE. The leases that it ends still end.
+    answered: bool,
+}
+
+impl<M: Clone> Session<M> {
+    pub(super) fn request(&mut self, id: u64, request: Request) {
+        let Request { verb, mut leases, multiple, on_own_stream } = request;
+        if let (true, [last]) = (multiple, &leases[..])
+            && self.holds_id(last)
+        {
+            leases = self.leases_through(last.serial);
+        }
+        let impatient = !on_own_stream && self.store_stall().is_some();
+        let queued_before = self.jobs.queued.len();
+        let verdicts = leases.into_iter().enumerate().map(|(index, lease)| {
+            let purpose = Purpose::Request { id, index };
+            (lease, self.begin(&verb, &lease, purpose, on_own_stream, impatient))
+        });
+        let verdicts: Vec<_> = verdicts.collect();
+
+        let jobs_left = self.jobs.queued.len() - queued_before;
+        if jobs_left == 0 {
+            return self.effects.push(Effect::Answer { id, verdicts });
+        }
+        if impatient {
+            self.effects.push(Effect::Answer { id, verdicts: verdicts.clone() });
+        }
+        self.pending
+            .insert(id, Pending { verb, on_own_stream, verdicts, jobs_left, answered: impatient });
+    }
+
+    fn holds_id(&self, lease: &LeaseId) -> bool {
+        self.holds(lease.serial, lease.token) && self.lease_id(lease.serial, lease.token) == *lease
+    }
+
+    fn leases_through(&mut self, last: Serial) -> Vec<LeaseId> {
+        let newest = self.lease(last).number;
+        let mut earlier: Vec<_> = (self.entries.iter())
+            .filter_map(|(serial, entry)| Some((*serial, entry.held()?)))
+            .filter(|(serial, lease)| *serial == last || (lease.number < newest && !lease.closing))
+            .map(|(serial, lease)| (lease.number, self.lease_id(serial, lease.token)))
+            .collect();
+        earlier.sort_unstable_by_key(|(number, _)| *number);
+        earlier.into_iter().map(|(_, id)| id).collect()
+    }
+
+    /// Decides at once, or queues a job and says UNAVAILABLE until the store has answered.
+    fn begin(
+        &mut self,
+        verb: &Verb,
+        lease: &LeaseId,
+        purpose: Purpose,
+        on_own_stream: bool,
+        impatient: bool,
+    ) -> Verdict {
+        let (serial, held) = (lease.serial, self.holds_id(lease));
+        let open = held && !self.lease(serial).closing;
+        let Some(mut op) = verb.op(lease, &self.policy) else {
+            if !held {
+                return Outcome::Gone.into();
+            }
+            if let Verb::Extend(by) = verb {
+                self.extend(serial, *by, on_own_stream);
+            }
+            return self.decide(verb, serial, Reply::Ok, self.now);
+        };
+        let ends_it = open && !matches!(verb, Verb::Extend(_));
+        if let (true, Verb::Extend(by)) = (open, verb) {
+            // A claim, since the store may have lost the one that this lease had.
+            let by = self.extend(serial, *by, on_own_stream);
+            op.action = self.claim(serial, by, !on_own_stream);
+        } else if ends_it {
+            self.close(serial);
+        }
+        if ends_it || !impatient {
+            self.jobs.queued.push(Job { op, serial, purpose });
+        }
+        Outcome::Unavailable.into()
+    }
+
+    /// Moves the deadline before the store has answered, so that the lease does not expire meanwhile.
+    fn extend(&mut self, serial: Serial, by: Option<Duration>, on_own_stream: bool) -> Duration {
+        let terms = self.lease(serial).terms.clone();
+        let by = by.unwrap_or(self.length_of(&terms));
+        let until = self.now + by;
+        let lease = self.lease(serial);
+        let deadline = lease.deadline.max(until);
+        if !on_own_stream {
+            let promised = if terms.length.is_some() { deadline } else { until };
+            lease.pinned_until = lease.pinned_until.max(promised);
+        }
+        self.set_deadline(serial, deadline);
+        by
+    }
+
+    pub(super) fn request_answered(&mut self, id: u64, index: usize, reply: Reply, sent: Time) {
+        let Some(mut pending) = self.pending.remove(&id) else { return };
+        let (lease, verdict) = &mut pending.verdicts[index];
+        *verdict = match self.holds_id(lease) {
+            true => self.decide(&pending.verb, lease.serial, reply, sent),
+            false => pending.verb.verdict(reply),
+        };
+        pending.jobs_left -= 1;
+        if pending.jobs_left > 0 {
+            self.pending.insert(id, pending);
+        } else if !pending.answered {
+            self.effects.push(Effect::Answer { id, verdicts: pending.verdicts });
+        }
+    }
+
+    /// Carries out a request on a lease that this session holds, given what its record said.
+    fn decide(&mut self, verb: &Verb, serial: Serial, reply: Reply, sent: Time) -> Verdict {
+        let outcome = match (verb, reply) {
+            (Verb::Extend(_), _) => return self.extended(serial, reply, sent),
+            (Verb::Ack, Reply::Gone) => {
+                self.revoke(serial, RevokeReason::ClaimLost);
+                Outcome::Gone
+            }
+            (Verb::Ack, _) => {
+                self.finish(serial);
+                if matches!(reply, Reply::Done { mine: false, .. }) {
+                    Outcome::Late
+                } else {
+                    Outcome::Ok
+                }
+            }
+            (_, Reply::Done { mine, same_body }) => {
+                self.found_done(serial, mine, same_body);
+                Outcome::Gone
+            }
+            (Verb::Release, _) => {
+                self.revoke(serial, RevokeReason::Released);
+                Outcome::Ok
+            }
+            (Verb::Nack(nack), _) => self.nack(serial, nack),
+        };
+        outcome.into()
+    }
+
+    fn nack(&mut self, serial: Serial, nack: &Nack) -> Outcome {
+        let lease = self.free_slot(serial);
+        let entry = &self.entries[&serial];
+        let outcome = if entry.tag.is_some() { Outcome::Ok } else { Outcome::Gone };
+        let fate = entry.facts.nacked(nack, &lease.terms.retry, &self.policy);
+        self.note(serial, Happening::Nacked(nack.action), Some(lease.terms));
+        self.seal(serial, fate);
+        outcome
+    }
+
+    fn extended(&mut self, serial: Serial, reply: Reply, sent: Time) -> Verdict {
+        if !self.claim_stands(serial, reply) {
+            return Outcome::Gone.into();
+        }
+        if let Reply::Left(left) = reply {
+            let deadline = self.lease(serial).deadline.max(sent + left);
+            self.set_deadline(serial, deadline);
+        }
+        match self.lease(serial).deadline.saturating_sub(self.now) {
+            Duration::ZERO => Outcome::Gone.into(),
+            left => Verdict { outcome: Outcome::Ok, time_left: Some(left) },
+        }
+    }
+
+    /// Answers these requests with what is known, and keeps only their jobs that end a lease.
+    pub(super) fn give_up_requests(&mut self, chosen: impl Fn(&Pending) -> bool) {
+        let mut given_up = rustc_hash::FxHashSet::default();
+        for (&id, pending) in
+            self.pending.iter_mut().filter(|(_, one)| !one.answered && chosen(one))
+        {
+            pending.answered = true;
+            given_up.insert(id);
+            self.effects.push(Effect::Answer { id, verdicts: pending.verdicts.clone() });
+        }
+        let mut queued = std::mem::take(&mut self.jobs.queued);
+        queued.retain(|job| {
+            let Purpose::Request { id, .. } = job.purpose else { return true };
+            let held = self.holds(job.serial, job.op.token);
+            let Some(pending) = self.pending.get_mut(&id).filter(|_| given_up.contains(&id)) else {
+                return true;
+            };
+            let kept = held && !matches!(pending.verb, Verb::Extend(_));
+            pending.jobs_left -= usize::from(!kept);
+            kept
+        });
+        self.jobs.queued = queued;
+        self.pending.retain(|_, pending| pending.jobs_left > 0);
+    }
+}

@@ -1,0 +1,5 @@
+pub mod broker;
+pub mod config;
+pub mod lease;
+pub mod proto;
+pub mod store;

@@ -1,0 +1,74 @@
+//! De-duplication records: in Redis, where replicas share them, or in this process.
+
+mod connection;
+mod local;
+mod redis;
+mod script;
+
+use std::sync::Arc;
+
+use tokio::sync::{mpsc, watch};
+
+use self::{local::LocalStore, redis::RedisStore};
+use crate::{
+    config::Config,
+    lease::{Op, Reply, Scope},
+};
+
+/// The most messages from other replicas that wait to be read.
+const INBOX_SIZE: usize = 4096;
+
+/// `Err` says why the store is down. Each change to `Ok` means that it may have lost records.
+pub type Health = Result<(), String>;
+
+pub struct Store {
+    backend: Backend,
+    health: watch::Sender<Health>,
+}
+
+enum Backend {
+    Local(LocalStore),
+    Redis(Arc<RedisStore>),
+}
+
+impl Store {
+    /// Returns after the first try at connecting, with the inbox for what is sent to `replica`.
+    pub async fn open(config: &Config, replica: u64) -> (Self, mpsc::Receiver<Vec<u8>>) {
+        let (sender, inbox) = mpsc::channel(INBOX_SIZE);
+        let health = watch::Sender::new(Ok(()));
+        let backend = match &config.redis_url {
+            Some(url) => Backend::Redis(
+                RedisStore::start(config, url, replica, sender, health.clone()).await,
+            ),
+            None => {
+                tracing::warn!(
+                    "no redis_url is set, so de-duplication records are in-process: they serve one \
+                     replica, and are forgotten at restart"
+                );
+                Backend::Local(LocalStore::new(config.limits.local_records as usize))
+            }
+        };
+        (Self { backend, health }, inbox)
+    }
+
+    pub fn health(&self) -> watch::Receiver<Health> {
+        self.health.subscribe()
+    }
+
+    /// Applies the ops of one queue, each atomically and in order. After an error, any of them
+    /// may have been applied.
+    pub async fn apply(&self, scope: &Scope, ops: &[Op]) -> Result<Vec<Reply>, String> {
+        match &self.backend {
+            Backend::Local(store) => store.apply(scope, ops),
+            Backend::Redis(store) => store.apply(scope, ops).await,
+        }
+    }
+
+    /// Sends to another replica's inbox. False if no such replica is listening.
+    pub async fn send(&self, replica: u64, message: &[u8]) -> Result<bool, String> {
+        match &self.backend {
+            Backend::Local(_) => Ok(false),
+            Backend::Redis(store) => store.send(replica, message).await,
+        }
+    }
+}

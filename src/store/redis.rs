@@ -1,0 +1,235 @@
+//! The Redis store. Any failure drops the connection and dials again, which covers a restart, a
+//! freeze and a failover alike.
+
+use std::{sync::Arc, time::Duration};
+
+use parking_lot::RwLock;
+use redis::{PushInfo, PushKind, RedisResult, Value};
+use tokio::sync::{mpsc, watch};
+
+use super::{
+    Health,
+    connection::{Connection, Dialer},
+    script,
+};
+use crate::{
+    config::{Config, RedisTopology, RedisUrl},
+    lease::{Op, Reply, Scope},
+};
+
+/// Keeps one script short, and within what Lua can unpack.
+const OPS_PER_SCRIPT: usize = 1000;
+const PROBE_INTERVAL: Duration = Duration::from_secs(1);
+const REDIAL_MILLIS: std::ops::Range<u64> = 100..400;
+
+pub(super) struct RedisStore {
+    dialer: Dialer,
+    namespace: String,
+    replica: u64,
+    inbox: mpsc::Sender<Vec<u8>>,
+    health: watch::Sender<Health>,
+    /// `Err` while the store is down, so that callers fail at once.
+    link: RwLock<Result<Link, String>>,
+}
+
+#[derive(Clone)]
+struct Link {
+    connection: Connection,
+    /// Takes the reason that this connection is to be given up.
+    broken: mpsc::Sender<String>,
+}
+
+impl RedisStore {
+    pub async fn start(
+        config: &Config,
+        url: &RedisUrl,
+        replica: u64,
+        inbox: mpsc::Sender<Vec<u8>>,
+        health: watch::Sender<Health>,
+    ) -> Arc<Self> {
+        let mut first_try = health.subscribe();
+        let store = Arc::new(Self {
+            dialer: Dialer {
+                url: url.clone(),
+                ca: config.redis_ca.clone(),
+                timeout: config.timers.store,
+            },
+            namespace: config.namespace.clone(),
+            replica,
+            inbox,
+            health,
+            link: RwLock::new(Err(String::new())),
+        });
+        tokio::spawn(store.clone().stay_connected());
+        first_try.changed().await.ok();
+        store
+    }
+
+    pub async fn apply(&self, scope: &Scope, ops: &[Op]) -> Result<Vec<Reply>, String> {
+        let buckets =
+            if self.dialer.url.topology == RedisTopology::Cluster { script::BUCKETS } else { 1 };
+        let mut replies = vec![Reply::Gone; ops.len()];
+        for (ops, replies) in ops.chunks(OPS_PER_SCRIPT).zip(replies.chunks_mut(OPS_PER_SCRIPT)) {
+            let mut groups: Vec<Vec<_>> = (0..buckets).map(|_| Vec::new()).collect();
+            for (op, reply) in ops.iter().zip(replies) {
+                groups[usize::from(script::bucket(&op.print.key) % buckets)].push((op, reply));
+            }
+            let scripts = groups
+                .into_iter()
+                .filter(|group| !group.is_empty())
+                .map(|group| self.run_script(scope, group));
+            futures::future::try_join_all(scripts).await?;
+        }
+        Ok(replies)
+    }
+
+    async fn run_script(&self, scope: &Scope, group: Vec<(&Op, &mut Reply)>) -> Result<(), String> {
+        let mut call = script::RECORDS.prepare_invoke();
+        let mut packed = Vec::new();
+        for (op, _) in &group {
+            call.key(script::key_name(&self.namespace, scope, &op.print.key));
+            script::pack(op, &mut packed);
+        }
+        call.arg(packed);
+        let packed: Vec<u8> = self
+            .with_connection(
+                |mut connection| async move { call.invoke_async(&mut connection).await },
+            )
+            .await?;
+        for ((_, slot), reply) in group.into_iter().zip(script::unpack(&packed)) {
+            *slot = reply;
+        }
+        Ok(())
+    }
+
+    pub async fn send(&self, replica: u64, message: &[u8]) -> Result<bool, String> {
+        let channel = self.channel(replica);
+        self.with_connection(
+            |mut connection| async move { connection.publish(&channel, message).await },
+        )
+        .await
+    }
+
+    fn channel(&self, replica: u64) -> String {
+        format!("{}:replica:{replica:016x}", self.namespace)
+    }
+
+    async fn with_connection<T, F>(&self, work: impl FnOnce(Connection) -> F) -> Result<T, String>
+    where
+        F: Future<Output = RedisResult<T>>,
+    {
+        let Link { connection, broken } = self.link.read().clone()?;
+        self.bounded(work(connection)).await.inspect_err(|why| drop(broken.try_send(why.clone())))
+    }
+
+    async fn bounded<T>(&self, work: impl Future<Output = RedisResult<T>>) -> Result<T, String> {
+        let limit = self.dialer.timeout;
+        match tokio::time::timeout(limit, work).await {
+            Ok(result) => result.map_err(|error| self.describe(error)),
+            Err(_) => {
+                Err(self.describe(format!("no answer in {}", humantime::format_duration(limit))))
+            }
+        }
+    }
+
+    fn describe(&self, cause: impl std::fmt::Display) -> String {
+        let hosts: Vec<_> =
+            self.dialer.url.hosts.iter().map(|(host, port)| format!("{host}:{port}")).collect();
+        format!("the store (Redis at {}) is unavailable: {cause}", hosts.join(", "))
+    }
+
+    async fn stay_connected(self: Arc<Self>) {
+        let mut checked = false;
+        while !self.health.is_closed() || !self.inbox.is_closed() {
+            let (broken, mut breakage) = mpsc::channel(1);
+            let why = match self.connect(broken.clone()).await {
+                Err(why) => why,
+                Ok(mut connection) => {
+                    if !std::mem::replace(&mut checked, true) {
+                        self.warn_of_weak_settings(&mut connection).await;
+                    }
+                    tracing::info!("connected to Redis");
+                    *self.link.write() = Ok(Link { connection: connection.clone(), broken });
+                    self.health.send_replace(Ok(())).ok();
+                    tokio::select! {
+                        Some(why) = breakage.recv() => why,
+                        why = self.keep_probing(&mut connection) => why,
+                    }
+                }
+            };
+            *self.link.write() = Err(why.clone());
+            if *self.health.borrow() != Err(why.clone()) {
+                tracing::warn!(cause = why, "waiting for Redis");
+                self.health.send_replace(Err(why)).ok();
+            }
+            tokio::time::sleep(Duration::from_millis(fastrand::u64(REDIAL_MILLIS))).await;
+        }
+    }
+
+    async fn connect(&self, broken: mpsc::Sender<String>) -> Result<Connection, String> {
+        let (inbox, closed) = (self.inbox.clone(), self.describe("the connection closed"));
+        let on_push = move |mut push: PushInfo| match (push.kind, push.data.pop()) {
+            (PushKind::Message | PushKind::SMessage, Some(Value::BulkString(message)))
+                if !message.is_empty() =>
+            {
+                // A full inbox reads as silence to the sender, which tells its client to try again.
+                inbox.try_send(message).ok();
+            }
+            (PushKind::Disconnection, _) => drop(broken.try_send(closed.clone())),
+            _ => {}
+        };
+        let mut connection = self.bounded(self.dialer.dial(on_push)).await?;
+        self.bounded(connection.subscribe(&self.channel(self.replica))).await?;
+        self.probe(&mut connection).await.map(|()| connection)
+    }
+
+    async fn keep_probing(&self, connection: &mut Connection) -> String {
+        loop {
+            tokio::time::sleep(PROBE_INTERVAL).await;
+            if let Err(why) = self.probe(connection).await {
+                return why;
+            }
+        }
+    }
+
+    /// A write, since a full or read-only server still answers a ping.
+    async fn probe(&self, connection: &mut Connection) -> Result<(), String> {
+        let name = self.channel(self.replica);
+        self.bounded(redis::cmd("SET").arg(&name).arg(1).arg("EX").arg(10).exec_async(connection))
+            .await?;
+        let listening = self.bounded(connection.publish(&name, b"")).await?;
+        listening.then_some(()).ok_or_else(|| self.describe("it lost this replica's subscription"))
+    }
+
+    async fn warn_of_weak_settings(&self, connection: &mut Connection) {
+        let info: Result<Value, _> = self.bounded(redis::cmd("INFO").query_async(connection)).await;
+        // A cluster answers with one report for each node.
+        let reports = match info {
+            Ok(Value::Map(nodes)) => nodes.into_iter().map(|(_, report)| report).collect(),
+            Ok(report) => vec![report],
+            Err(why) => {
+                return tracing::warn!(
+                    cause = why,
+                    "cannot check Redis's eviction and persistence"
+                );
+            }
+        };
+        let reports: Vec<redis::InfoDict> =
+            reports.into_iter().filter_map(|report| redis::from_redis_value(report).ok()).collect();
+        let mut policies =
+            reports.iter().filter_map(|report| report.get::<String>("maxmemory_policy"));
+        if let Some(policy) = policies.find(|policy| policy != "noeviction") {
+            tracing::warn!(
+                policy,
+                "Redis may evict de-duplication records, and work would then run twice: set \
+                 maxmemory-policy to noeviction"
+            );
+        }
+        if reports.iter().any(|report| report.get::<u8>("aof_enabled") == Some(0)) {
+            tracing::warn!(
+                "Redis has no append-only persistence, so its restart forgets what is done: set \
+                 appendonly to yes"
+            );
+        }
+    }
+}
