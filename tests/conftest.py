@@ -136,13 +136,21 @@ def start_redis(own, new_directory):
     return lambda config=None, **options: own(Redis(new_directory("redis"), config, **options))
 
 
+@pytest.fixture(params=["redis", "in-process"])
+def store(request):
+    """Runs the test with each store as its gateways' default."""
+    return request.param
+
+
 @pytest.fixture
-def start_gateway(own, new_directory, vhost, redis_url):
+def start_gateway(request, own, new_directory, vhost, redis_url):
     """Starts a gateway on the test's vhost and the shared Redis.
 
     Keywords are the settings file's, such as `defaults={"prefetch": 5}`. None leaves one out, so
     `redis_url=None` selects the in-process store.
     """
+    if "store" in request.fixturenames and request.getfixturevalue("store") == "in-process":
+        redis_url = None
 
     def start(*, args=(), env=None, ready=True, **settings):
         config = merged({"amqp_url": vhost.url(), "redis_url": redis_url}, settings)

@@ -30,6 +30,7 @@ class Stream:
         self.subscribed = pb.Subscribed()
         self.responses: list[pb.ConsumeResponse] = []
         self.ended: StreamEnded | None = None
+        self.largest_batch = 0
         self._deliveries: deque[pb.Delivery] = deque()
         self._answers: dict[int, pb.ConsumeResponse] = {}
         self._revoked: deque[tuple[str, int]] = deque()
@@ -57,6 +58,7 @@ class Stream:
         kind = response.WhichOneof("kind")
         if kind == "batch":
             self._deliveries.extend(response.batch.deliveries)
+            self.largest_batch = max(self.largest_batch, len(response.batch.deliveries))
             return
         self.responses.append(response)
         if kind == "revoked":

@@ -1,0 +1,150 @@
+"""The broker's delivery limit and consumer timeout never end a message."""
+
+import pytest
+
+from harness.api import GONE, OK, REQUEUE, ids, pb
+from harness.checks import assert_quiet
+from harness.proxy import Proxy
+from harness.rabbitmq import VERSION
+from harness.waiting import eventually
+
+DROPS = 25
+
+
+@pytest.fixture
+def limited_queue(vhost):
+    """RabbitMQ 4's default limit, stated so that 3.13 has it too."""
+    return vhost.declare("orders", "quorum", {"x-delivery-limit": 20})
+
+
+def drop_natively(vhost, queue, times):
+    for _ in range(times):
+        with vhost.connect() as connection:
+            channel = connection.channel()
+            channel.basic_qos(prefetch_count=10)
+            deliveries = channel.consume(queue)
+            for _ in range(10):
+                next(deliveries)
+        eventually(lambda: vhost.consumers(queue) == 0)
+
+
+def collect(client, queue, sent):
+    assert sorted(ids(client.subscribe(queue, prefetch=30).drain(len(sent)))) == sorted(sent)
+
+
+def test_the_broker_is_the_version_asked_for(broker):
+    assert broker.api("GET", "overview")["rabbitmq_version"].startswith(f"{VERSION}.")
+
+
+def test_a_native_client_loses_messages_to_the_delivery_limit(vhost, limited_queue):
+    vhost.fill(limited_queue, 30)
+
+    drop_natively(vhost, limited_queue, 21)
+
+    vhost.await_ready(limited_queue, 20)
+
+
+def test_dropped_streams_lose_nothing(start_gateway, vhost, limited_queue):
+    client = start_gateway(defaults={"max_attempts": 1000, "retry_delays": ["100ms"]}).client
+    sent = vhost.fill(limited_queue, 30)
+
+    for _ in range(2 * DROPS):
+        with client.subscribe(limited_queue, prefetch=10) as stream:
+            stream.take_some()
+
+    collect(client, limited_queue, sent)
+
+
+def test_read_ahead_that_keeps_going_back_is_not_lost(client, vhost, limited_queue):
+    sent = vhost.fill(limited_queue, 30)
+    done = []
+
+    for _ in range(DROPS):
+        with client.subscribe(limited_queue, prefetch=10, prefetch_bytes=1) as stream:
+            held = stream.take_one()
+            stream.flow(paused=True)
+            stream.ack(held)
+            done.append(held.message.message_id)
+
+    collect(client, limited_queue, set(sent) - set(done))
+
+
+def test_killed_gateways_lose_nothing_and_blame_nobody(start_gateway, vhost, limited_queue):
+    gateway = start_gateway(redis_url=None, defaults={"max_attempts": 1})
+    sent = vhost.fill(limited_queue, 30)
+
+    for _ in range(DROPS):
+        gateway.connect().subscribe(limited_queue, prefetch=10).take(10)
+        gateway.kill()
+        gateway.start().await_ready()
+
+    # A kill between a deferral's confirm and its ack leaves a second copy.
+    collect(gateway.connect(), limited_queue, sent)
+
+
+def test_cut_connections_lose_nothing_and_blame_nobody(start_gateway, own, vhost, limited_queue):
+    proxy = own(Proxy(vhost.broker.port))
+    settings = {"max_attempts": 1, "dedup_key": "none"}
+    gateway = start_gateway(amqp_url=vhost.url(port=proxy.port), defaults=settings)
+    sent = vhost.fill(limited_queue, 30)
+    stream = gateway.client.subscribe(limited_queue, prefetch=10)
+
+    for _ in range(DROPS):
+        stream.take(10)
+        proxy.cut()
+        stream.revoked(10)
+
+    done = set()
+    while done != set(sent):
+        done.update(ids(stream.drain(1)))
+
+
+def test_a_message_near_the_limit_is_deferred_to_reset_its_count(client, vhost, limited_queue):
+    sent = vhost.fill(limited_queue, 10)
+    drop_natively(vhost, limited_queue, 19)
+    stream = client.subscribe(limited_queue)
+
+    for _ in range(3):
+        held = stream.take(10)
+        assert sorted(ids(held)) == sent
+        assert {(delivery.attempt, delivery.redelivered) for delivery in held} == {(1, True)}
+        stream.nack(*held, action=REQUEUE)
+
+
+@pytest.fixture
+def impatient_vhost(start_rabbitmq):
+    """On a broker that closes a channel with a delivery unacked for 4 s."""
+    node = start_rabbitmq({"consumer_timeout": 4000})
+    node.ctl("eval", "application:set_env(rabbit, channel_tick_interval, 200).")
+    with node.broker.create_vhost() as vhost:
+        yield vhost
+
+
+@pytest.mark.full
+def test_max_hold_comes_before_the_consumer_timeout(start_gateway, impatient_vhost, queue_type):
+    vhost = impatient_vhost
+    queue = vhost.declare("orders", queue_type)
+    settings = {"max_hold": "1s", "dedup_key": "none", "max_attempts": 100}
+    gateway = start_gateway(amqp_url=vhost.url(), defaults=settings, timers={"read_ahead": "1s"})
+    vhost.fill(queue, 10)
+    stream = gateway.client.subscribe(queue, prefetch=1)
+
+    for _ in range(7):
+        assert stream.revoked() == {stream.take_one().lease_id: pb.REVOKE_REASON_EXPIRED}
+        stream.flow()
+
+
+@pytest.mark.full
+def test_a_stream_outlives_the_consumer_timeout(start_gateway, impatient_vhost, queue_type):
+    vhost = impatient_vhost
+    queue = vhost.declare("orders", queue_type)
+    stream = start_gateway(amqp_url=vhost.url()).client.subscribe(queue)
+    vhost.publish(queue, "not keyed")
+    held = stream.take_one()
+
+    assert stream.revoked() == {held.lease_id: pb.REVOKE_REASON_BROKER_LOST}
+
+    again = stream.take_one()
+    assert (again.attempt, again.redelivered) == (1, True)
+    assert stream.ack(held, again) == [GONE, OK]
+    assert_quiet(stream)
