@@ -1,4 +1,4 @@
-FROM rust:1.95.0-slim-bookworm AS build
+FROM rust:1.91.1-slim-bookworm AS build
 WORKDIR /src
 COPY . .
 RUN cargo build --locked --release --bin ackgate
