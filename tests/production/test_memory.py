@@ -37,21 +37,21 @@ def backlog(vhost, classic_queue):
     return classic_queue
 
 
-def subscribe_without_reading(gateway, queue, **options):
+def subscribe_without_reading(gateway, queue, prefetch=1000, **options):
     requests = queues.SimpleQueue()
-    requests.put(pb.ConsumeRequest(subscribe=pb.Subscribe(queue=queue, prefetch=1000, **options)))
+    requests.put(pb.ConsumeRequest(subscribe={"queue": queue, "prefetch": prefetch, **options}))
     # With its probing on, gRPC would widen the window and buffer on the worker's side.
     client = gateway.connect(options={"grpc.http2.bdp_probe": 0})
     return client.stub.Consume(iter(requests.get, None))
 
 
-def await_standstill(vhost, queue):
+def await_standstill(vhost, queue, queued=COUNT):
     """Returns how many messages are left once the gateway has stopped taking them."""
 
     def is_still():
         before = vhost.ready(queue)
         time.sleep(1)
-        return vhost.ready(queue) == before < COUNT
+        return vhost.ready(queue) == before < queued
 
     eventually(is_still, "the gateway to stop taking messages")
     return vhost.ready(queue)
@@ -113,3 +113,19 @@ def test_steady_publishing(vhost, classic_queue, client):
         assert client.publish(*[publication(classic_queue, BODY)] * 3).all_confirmed
 
     vhost.await_ready(classic_queue, COUNT)
+
+
+@pytest.mark.full
+def test_a_long_backlog_and_no_limit_on_prefetch(vhost, classic_queue, gateway, start_gateway):
+    queue, queued = classic_queue, 400_000
+    publisher = start_gateway(timers={"publish": "2m"}).client
+    batch = [publication(queue, bytes(256), transient=True)] * 10_000
+    for _ in range(queued // len(batch)):
+        assert publisher.publish(*batch).all_confirmed
+
+    calls = []
+    for prefetch, granted in ((0, 10), (65_536, 1000)):
+        calls.append(subscribe_without_reading(gateway, queue, prefetch))
+        assert next(calls[-1]).subscribed.prefetch == granted
+
+    assert await_standstill(vhost, queue, queued) >= queued - 2 * (10 + 1000)

@@ -96,10 +96,11 @@ def test_a_wrong_store_password_is_reported_without_it(start_redis, start_gatewa
 @pytest.mark.parametrize(
     ("key", "url"),
     [
-        ("amqp_url", "amqp://shop:{raw}@{address}"),
+        ("amqp_url", "shop:{raw}@{address}"),
+        ("amqp_url", "amqp://shop:{raw}@{address}:port"),
         ("amqp_url", "http://shop:{escaped}@{address}"),
         ("amqp_url", "amqp://shop:{escaped}@{address}?heartbeat=soon"),
-        ("redis_url", "redis://:{raw}@{address}"),
+        ("redis_url", "redis://:{raw}@{address}:port"),
         ("redis_url", "reddis://:{escaped}@{address}"),
         ("redis_url", "redis://:{escaped}@{address}/first"),
         ("redis_url", "redis+sentinel://{address}?sentinel_password={escaped}"),
@@ -120,25 +121,27 @@ def test_a_bad_url_is_named_but_not_shown(tmp_path, key, url):
 @pytest.mark.parametrize(
     "line",
     [
-        f'amqp_url = "amqp://shop:{MARK}@{LOOPBACK}',
-        f'redis_url = ["redis://:{MARK}@{LOOPBACK}"]',
-        f'amqp_uri = "amqp://shop:{MARK}@{LOOPBACK}"',
+        f'amqp_url = "amqp://shop:{MARK}@ADDRESS',
+        f'redis_url = ["redis://:{MARK}@ADDRESS"]',
+        f'amqp_uri = "amqp://shop:{MARK}@ADDRESS"',
         f'[[clients]]\nname = "shop"\ntoken = "{MARK}"',
         f'[[clients]]\nname = "shop"\ntoken_sha256 = "{MARK}"',
     ],
 )
 def test_a_bad_line_of_the_file_is_not_quoted(tmp_path, line):
-    file = tmp_path / "ackgate.toml"
-    file.write_text(line)
+    file, address = tmp_path / "ackgate.toml", f"{LOOPBACK}:{free_port()}"
+    file.write_text(line.replace("ADDRESS", address))
+    # No default address, in case that it starts after all.
+    listeners = dict.fromkeys(["ACKGATE_LISTEN", "ACKGATE_HTTP_LISTEN"], f"{LOOPBACK}:0")
 
-    done = run("serve", "--config", file, env={})
+    done = run("serve", "--config", file, "--amqp-url", f"amqp://{address}", env=listeners)
 
     assert done.returncode == 2
     assert_discreet(done.stdout, done.stderr)
 
 
 def test_help_does_not_show_the_environment():
-    url = f"://shop:{MARK}@{LOOPBACK}"
+    url = f"://shop:{MARK}@{LOOPBACK}:{free_port()}"
 
     done = run(
         "serve",
@@ -151,7 +154,9 @@ def test_help_does_not_show_the_environment():
 
 
 def test_a_misspelt_variable_is_named_but_not_shown(start_gateway):
-    gateway = start_gateway(env={"ACKGATE_AMQP_URI": f"amqp://shop:{MARK}@{LOOPBACK}"})
+    gateway = start_gateway(
+        env={"ACKGATE_AMQP_URI": f"amqp://shop:{MARK}@{LOOPBACK}:{free_port()}"}
+    )
 
     gateway.await_log("ACKGATE_AMQP_URI")
     assert_discreet(gateway.stderr)

@@ -114,7 +114,7 @@ def test_a_user_confined_to_the_namespace_is_enough(
     vhost, classic_queue, start_redis, start_gateway
 ):
     """The rule that docs/deployment.md gives."""
-    rule = "on >secret ~ackgate:* &ackgate:* +@all -@dangerous +info +role"
+    rule = "on >secret ~ackgate:* &ackgate:* +@all -@dangerous +info"
     redis = start_redis({"user gateway": rule, "requirepass": "another"})
     url = f"redis://gateway:secret@127.0.0.1:{redis.port}/3"
 
