@@ -21,6 +21,7 @@
     <grpc.version>1.85.1</grpc.version>
     <!-- The version that grpc-java uses. Its stubs also run on protobuf-java 4. -->
     <protobuf.version>3.25.9</protobuf.version>
+    <dependency-plugin.version>3.11.0</dependency-plugin.version>
   </properties>
 
   <dependencies>
@@ -110,7 +111,7 @@
       </plugin>
       <plugin>
         <artifactId>maven-dependency-plugin</artifactId>
-        <version>3.11.0</version>
+        <version>${dependency-plugin.version}</version>
       </plugin>
     </plugins>
   </build>

@@ -1,5 +1,5 @@
-# The library's tests again, on the package installed outside the checkout, with its oldest
-# supported Python and dependencies.
+# The conformance suite again, on the package installed outside the checkout, with the oldest
+# Python and dependencies that it supports.
 outside=$(mktemp -d)
 trap 'rm -rf "$outside"' EXIT
 need_python
@@ -14,5 +14,4 @@ lowest=$(sed -n 's/^dependencies = //p' clients/python/pyproject.toml | tr -d '[
   --constraint <(grep ^pytest scripts/requirements/base.txt)
 compgen -G "$outside/venv/lib/*/site-packages/ackgate/py.typed" >/dev/null || fail "py.typed is missing"
 
-ACKGATE_TEST_PYTHON=$outside/venv/bin/python \
-  "$PYTHON" -m pytest -n0 tests/conformance/test_python_library.py
+INSTALLED_PYTHON=$outside/venv "$PYTHON" -m pytest tests/conformance -k python

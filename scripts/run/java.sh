@@ -1,11 +1,12 @@
 # Runs a program that scripts/setup/java.sh has built.
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 PATH=$root/.dev/tools/maven/bin:$PATH
-built=${ACKGATE_TEST_JAVA:-$root/.dev/java}
+built=${INSTALLED_JAVA:-$root/.dev/java}
 case $1 in
   driver) main=Driver ;;
   raw-stream) main=RawStream ;;
   raw-lease) main=RawLease ;;
+  worker) main=Worker ;;
   demo-worker) main=DemoWorker ;;
   unit-tests) exec mvn --batch-mode --no-transfer-progress --file "$root/clients/java" surefire:test ;;
   *)

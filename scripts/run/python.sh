@@ -1,8 +1,12 @@
-root=$(dirname "${BASH_SOURCE[0]}")/../..
+# Runs a program with the library of this checkout, or with the one that scripts/full/ installed.
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
+python=${INSTALLED_PYTHON:-$root/.dev/venv}/bin/python
+# Not installed into .dev/venv, where it would hide the stubs of the rest of the API.
+[[ ${INSTALLED_PYTHON:-} ]] || export PYTHONPATH=$root/clients/python/src
 case $1 in
   driver) program=tests/conformance/drivers/python/driver.py ;;
   demo-worker) program=demo/workers/python/worker.py ;;
+  unit-tests) exec "$python" -m pytest -p no:cacheprovider --tb=short "$root/clients/python" "${@:2}" ;;
   *) program=clients/python/examples/${1/-/_}.py ;;
 esac
-# Not installed into .dev/venv, where it would hide the stubs of the rest of the API.
-PYTHONPATH=$root/clients/python/src exec "$root/.dev/venv/bin/python" "$root/$program" "${@:2}"
+exec "$python" "$root/$program" "${@:2}"

@@ -116,6 +116,17 @@ def test_every_property_is_read_and_written(worker, vhost):
     assert not any(bare.get(name) for name in ("message_id", "dedup_key", "transient"))
 
 
+def test_a_queue_can_be_counted(worker, vhost, queue):
+    vhost.fill(queue, 3)
+    vhost.fill(vhost.declare(f"{queue}.retry.100ms"), 2)
+    vhost.fill(vhost.declare(f"{queue}.dlq"), 1)
+
+    counts = worker.call("get_queue", queue=queue)
+
+    names = "ready", "retrying", "dead_lettered", "consumers"
+    assert [counts.get(name, 0) for name in names] == [3, 2, 1, 0]
+
+
 def test_bodies_of_16_mib_need_no_setting(worker, queue):
     body = encoded(os.urandom(16 << 20))
 

@@ -1,10 +1,24 @@
 import signal
+import subprocess
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import ackgate
 import pytest
+
+OUTLIVE_THE_MAIN_THREAD = """
+import sys, threading, ackgate.blocking
+def handle(message):
+    consumer.stop()
+def work():
+    threading.main_thread().join()
+    consumer.run()
+client = ackgate.blocking.connect(sys.argv[1])
+consumer = client.consumer(sys.argv[2], handle, on_settled=lambda _, *how: print(*how, flush=True))
+threading.Thread(target=work).start()
+"""
 
 
 def test_handlers_run_side_by_side_in_threads(client, queue, fill, take):
@@ -45,6 +59,23 @@ def test_ctrl_c_finishes_the_running_handler(client, queue, fill):
     assert outcomes == [("ack", "ok")]
 
 
+def test_a_consumer_in_a_thread_outlives_the_main_thread(address, queue, fill):
+    fill(1)
+    command = [sys.executable, "-c", OUTLIVE_THE_MAIN_THREAD, address, queue]
+
+    assert subprocess.check_output(command, text=True, timeout=60) == "ack ok\n"
+
+
+def test_a_refusal_midway_says_what_was_published(client, queue):
+    publications = [ackgate.Publication(queue, b"") for _ in range(1000)]
+
+    with pytest.raises(ackgate.PublishError, match="INVALID_ARGUMENT") as raised:
+        client.publish_many([*publications, ackgate.Publication("k" * 256, b"")])
+
+    assert [result.outcome for result in raised.value.results] == ["confirmed"] * 1000 + ["unknown"]
+    assert client.get_queue(queue).ready == 1000
+
+
 def test_a_thread_can_see_that_its_lease_is_revoked(client, queue, fill):
     fill(1)
     seen = []
@@ -63,7 +94,7 @@ def test_a_thread_can_see_that_its_lease_is_revoked(client, queue, fill):
 
 
 @pytest.mark.parametrize("error", [StopIteration, SystemExit])
-def test_exceptions_that_futures_cannot_carry_are_failures(client, queue, fill, take, error):
+def test_exceptions_that_would_harm_the_loop_are_failures(client, queue, fill, take, error):
     fill(1)
 
     def handle(message):

@@ -24,23 +24,11 @@ ackgate.blocking.connect(address).consume(queue, handle, linger=0)
 @contextmanager
 def python(*arguments):
     command = [sys.executable, *arguments]
-    with subprocess.Popen(command, cwd=EXAMPLES, stdout=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen(command, cwd=EXAMPLES) as process:
         try:
             yield process
         finally:
             process.kill()
-
-
-def test_the_worker_fulfils_rejects_and_stops(address, client, queue, take):
-    client.publish(queue, json.dumps({"id": 1, "cancelled": True}))
-    client.publish(queue, json.dumps({"id": 2}))
-
-    with python("worker.py", address, queue) as worker:
-        assert worker.stdout.readline() == "fulfilled 2\n"
-        worker.terminate()
-        assert worker.wait(45) == 0
-
-    assert take(".dlq").json()["id"] == 1
 
 
 def test_a_payment_counts_once_though_its_worker_dies(address, client, queue, tmp_path):

@@ -4,9 +4,9 @@ This is the asyncio API. `ackgate.blocking` has the same for threads, and `ackga
 handler with no gateway.
 """
 
-from ackgate._client import Binding, Client, connect
+from ackgate._client import Binding, Client, QueueCounts, connect
 from ackgate._consumer import Consumer, ManualConsumer
-from ackgate._errors import Error, PublishError, PublishResult
+from ackgate._errors import Error, PublishError, PublishOutcome, PublishResult
 from ackgate._headers import HeaderValue
 from ackgate._message import Answer, Message, Outcome
 from ackgate._options import ConnectOptions, ConsumeOptions, Tls
@@ -30,7 +30,9 @@ __all__ = [
     "Properties",
     "Publication",
     "PublishError",
+    "PublishOutcome",
     "PublishResult",
+    "QueueCounts",
     "Reject",
     "Requeue",
     "Retry",

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from ackgate._connection import Connection, log
 from ackgate._consumer import Consumer, ManualConsumer, _Handle
@@ -41,6 +41,15 @@ class Binding:
     routing_key: str = ""
     exchange_type: str = "topic"
     arguments: Mapping[str, HeaderValue] = field(default_factory=dict)
+
+
+class QueueCounts(NamedTuple):
+    """The broker's counts for a queue, which lag a little."""
+
+    ready: int
+    retrying: int
+    dead_lettered: int
+    consumers: int
 
 
 class _Leased:
@@ -161,6 +170,11 @@ class Client:
             request.bindings.add(**vars(binding) | {"arguments": encode_table(binding.arguments)})
         response: pb.DeclareQueueResponse = await self._connection.call("DeclareQueue", request)
         return response.created
+
+    async def get_queue(self, queue: str) -> QueueCounts:
+        """Counts a queue's messages."""
+        counts = await self._connection.call("GetQueue", pb.GetQueueRequest(queue=queue))
+        return QueueCounts(counts.ready, counts.retrying, counts.dead_lettered, counts.consumers)
 
     async def close(self) -> None:
         """Stops the consumers, waits for the answers to all settlements, and disconnects."""

@@ -13,7 +13,7 @@ from typing import Any
 
 import grpc
 
-from ackgate._errors import Error
+from ackgate._errors import Error, is_refusal
 from ackgate._options import MAX_RESPONSE_BYTES, ConnectOptions, Tls, check_names, check_positive
 from ackgate.v1.gateway_pb2_grpc import GatewayServiceStub
 
@@ -119,7 +119,7 @@ class Connection:
             return await call(request, timeout=timeout, metadata=self.metadata)
         except grpc.aio.AioRpcError as failure:
             error = as_error(failure)
-        if not error.permanent:
+        if not is_refusal(error):
             self.move_on_from(address)
         raise error
 
@@ -134,7 +134,7 @@ class Connection:
             try:
                 return await self.try_call(method, request, limit)
             except Error as error:
-                if error.permanent or error.code == grpc.StatusCode.RESOURCE_EXHAUSTED:
+                if is_refusal(error):
                     raise
                 await backoff.pause()
                 if time.monotonic() >= deadline:

@@ -35,6 +35,11 @@ class Error(Exception):
         return f"{self.code.name}: {self.detail}"
 
 
+def is_refusal(error: Error) -> bool:
+    """Whether a working gateway said no, so that a call is not tried again."""
+    return error.permanent or error.code == StatusCode.RESOURCE_EXHAUSTED
+
+
 class PublishResult(NamedTuple):
     message_id: str
     outcome: PublishOutcome

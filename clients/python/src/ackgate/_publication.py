@@ -7,10 +7,8 @@ import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypedDict
 
-from grpc import StatusCode
-
 from ackgate._connection import Connection
-from ackgate._errors import Error, PublishError, PublishOutcome, PublishResult
+from ackgate._errors import Error, PublishError, PublishOutcome, PublishResult, is_refusal
 from ackgate._headers import HeaderValue, encode_table
 from ackgate._options import check_names
 from ackgate._verdict import duration
@@ -89,6 +87,7 @@ async def publish_all(
     connection: Connection, publications: Sequence[Publication], allow_unroutable: bool
 ) -> list[str]:
     results = [PublishResult(p.message_id, "unknown", "not sent") for p in publications]
+    answered = False
     for unknown in _calls(publications):
         deadline = time.monotonic() + connection.timeout
         backoff = connection.backoff(longest=1)
@@ -97,9 +96,17 @@ async def publish_all(
                 publications=[publications[index]._proto for index in unknown],
                 allow_unroutable=allow_unroutable,
             )
-            for index, result in zip(
-                unknown, await _send(connection, request, timeout), strict=True
-            ):
+            try:
+                response = await connection.call("Publish", request, timeout=timeout)
+            except Error as error:
+                # After an answer, the caller needs to know which messages the broker has.
+                if is_refusal(error) and not answered:
+                    raise
+                for index in unknown:
+                    results[index] = results[index]._replace(detail=str(error))
+                raise PublishError(results) from error
+            answered = True
+            for index, result in zip(unknown, response.results, strict=True):
                 outcome = _FINAL.get(result.outcome, "unknown")
                 results[index] = PublishResult(results[index].message_id, outcome, result.detail)
             if unknown := [index for index in unknown if results[index].outcome == "unknown"]:
@@ -109,18 +116,6 @@ async def publish_all(
     if any(result.outcome != "confirmed" for result in results):
         raise PublishError(results)
     return [result.message_id for result in results]
-
-
-async def _send(
-    connection: Connection, request: pb.PublishRequest, timeout: float
-) -> Sequence[pb.PublishResult]:
-    try:
-        response: pb.PublishResponse = await connection.call("Publish", request, timeout=timeout)
-    except Error as error:
-        if error.permanent or error.code == StatusCode.RESOURCE_EXHAUSTED:
-            raise
-        return [pb.PublishResult(detail=str(error))] * len(request.publications)
-    return response.results
 
 
 def _calls(publications: Sequence[Publication]) -> Iterator[list[int]]:

@@ -6,90 +6,26 @@ cancelled, so a long handler should look at `message.revoked`. Connect after for
 
 from __future__ import annotations
 
-import asyncio
-import contextlib
-import inspect
-import sys
-import threading
-from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import ackgate
 from ackgate._consumer import _Handle
 from ackgate._options import check_count
+from ackgate._threads import background_loop, in_thread, submit, wait_for
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 __all__ = ["Client", "Consumer", "ManualConsumer", "connect"]
 
-T = TypeVar("T")
 H = TypeVar("H", bound=_Handle)
-
-# Clients share one loop, since gRPC's asyncio API copes badly with several.
-_loop: asyncio.AbstractEventLoop | None = None
-_loop_lock = threading.Lock()
-# It has only as many threads as have been needed at once, which `concurrency` bounds.
-_threads = ThreadPoolExecutor(sys.maxsize, "ackgate-handler")
-
-
-def _background_loop() -> asyncio.AbstractEventLoop:
-    global _loop
-    with _loop_lock:
-        if not _loop:
-            _loop = asyncio.new_event_loop()
-            threading.Thread(target=_loop.run_forever, name="ackgate", daemon=True).start()
-        return _loop
-
-
-def _submit(coroutine: Coroutine[Any, Any, T]) -> Future[T]:
-    loop = _background_loop()
-    if asyncio._get_running_loop() is loop:
-        coroutine.close()
-        raise RuntimeError("on_settled must not call the blocking client")
-    return asyncio.run_coroutine_threadsafe(coroutine, loop)
-
-
-def _wait(coroutine: Coroutine[Any, Any, T]) -> T:
-    future = _submit(coroutine)
-    try:
-        return future.result()
-    finally:
-        future.cancel()
-
-
-def _in_thread(handler: Callable[[T], object]) -> Callable[[T], Awaitable[None]]:
-    complaint = "a blocking client needs a plain function; use ackgate.connect for async handlers"
-    if inspect.iscoroutinefunction(handler):
-        raise TypeError(complaint)
-
-    def call(argument: T) -> None:
-        try:
-            result = handler(argument)
-        except (StopIteration, SystemExit) as error:
-            # The first cannot pass through a future, and the second would end the shared loop.
-            raise RuntimeError(f"the handler raised {error!r}") from error
-        # Acking here would lose a message whose work never ran.
-        if inspect.iscoroutine(result):
-            result.close()
-            raise TypeError(complaint)
-
-    async def run(argument: T) -> None:
-        future = asyncio.get_running_loop().run_in_executor(_threads, call, argument)
-        # The slot is taken until the thread returns, even if the lease is revoked.
-        while not future.done():
-            with contextlib.suppress(asyncio.CancelledError):
-                await asyncio.shield(future)
-        future.result()
-
-    return run
 
 
 class _BlockingHandle(Generic[H]):
     def __init__(self, consumer: H) -> None:
         self._consumer = consumer
-        self._loop = _background_loop()
+        self._loop = background_loop()
         self._concurrency = consumer.concurrency
 
     @property
@@ -110,7 +46,7 @@ class _BlockingHandle(Generic[H]):
 class Consumer(_BlockingHandle[ackgate.Consumer]):
     def run(self) -> None:
         """Consumes until it has stopped. Ctrl-C stops it gracefully, and is then raised."""
-        running = _submit(self._consumer.run())
+        running = submit(self._consumer.run())
         try:
             running.result()
         except (KeyboardInterrupt, SystemExit):
@@ -123,11 +59,11 @@ class ManualConsumer(_BlockingHandle[ackgate.ManualConsumer]):
     """Enter it with `with`, take messages with `for`, and settle each yourself."""
 
     def __enter__(self) -> ManualConsumer:
-        _wait(self._consumer.__aenter__())
+        wait_for(self._consumer.__aenter__())
         return self
 
     def __exit__(self, *failure: Any) -> None:
-        _wait(self._consumer.__aexit__(*failure))
+        wait_for(self._consumer.__aexit__(*failure))
 
     def __iter__(self) -> ManualConsumer:
         aiter(self._consumer)
@@ -135,7 +71,7 @@ class ManualConsumer(_BlockingHandle[ackgate.ManualConsumer]):
 
     def __next__(self) -> ackgate.Message:
         try:
-            return _wait(self._consumer.__anext__())
+            return wait_for(self._consumer.__anext__())
         except StopAsyncIteration:
             raise StopIteration from None
 
@@ -163,7 +99,7 @@ class Client:
         handler: Callable[[ackgate.Message], object],
         **options: Unpack[ackgate.ConsumeOptions],
     ) -> Consumer:
-        return Consumer(self._client.consumer(queue, _in_thread(handler), **options))
+        return Consumer(self._client.consumer(queue, in_thread(handler), **options))
 
     def batch_consumer(
         self,
@@ -173,7 +109,7 @@ class Client:
         batch_size: int = 100,
         **options: Unpack[ackgate.ConsumeOptions],
     ) -> Consumer:
-        threaded = _in_thread(handler)
+        threaded = in_thread(handler)
         return Consumer(
             self._client.batch_consumer(queue, threaded, batch_size=batch_size, **options)
         )
@@ -189,7 +125,7 @@ class Client:
         wait: float = 0,
         lease_duration: float | None = None,
     ) -> list[ackgate.Message]:
-        return _wait(
+        return wait_for(
             self._client.lease(
                 queue, max_messages=max_messages, wait=wait, lease_duration=lease_duration
             )
@@ -212,7 +148,7 @@ class Client:
     ) -> list[str]:
         # Iterated in this thread, since a generator may query a database.
         listed = list(publications)
-        return _wait(self._client.publish_many(listed, allow_unroutable=allow_unroutable))
+        return wait_for(self._client.publish_many(listed, allow_unroutable=allow_unroutable))
 
     def declare_queue(
         self,
@@ -222,10 +158,13 @@ class Client:
         bindings: Iterable[ackgate.Binding] = (),
     ) -> bool:
         listed = list(bindings)
-        return _wait(self._client.declare_queue(queue, arguments=arguments, bindings=listed))
+        return wait_for(self._client.declare_queue(queue, arguments=arguments, bindings=listed))
+
+    def get_queue(self, queue: str) -> ackgate.QueueCounts:
+        return wait_for(self._client.get_queue(queue))
 
     def close(self) -> None:
-        _wait(self._client.close())
+        wait_for(self._client.close())
 
     def __enter__(self) -> Client:
         return self

@@ -77,6 +77,7 @@ public final class Driver {
         case "lease" -> () -> lease(command);
         case "publish" -> () -> publish(command);
         case "declare_queue" -> () -> declareQueue(command);
+        case "get_queue" -> () -> getQueue(command);
         default -> throw new IllegalArgumentException("there is no op " + command.get("op"));
       };
     } catch (RuntimeException error) {
@@ -253,6 +254,15 @@ public final class Driver {
     }
     return Map.of(
         "message_ids", all.size() == 1 ? List.of(client.publish(all.get(0))) : client.publish(all));
+  }
+
+  private Map<String, ?> getQueue(JsonNode command) throws InterruptedException {
+    var counts = client.getQueue(command.get("queue").asText());
+    return Map.of(
+        "ready", counts.ready(),
+        "retrying", counts.retrying(),
+        "dead_lettered", counts.deadLettered(),
+        "consumers", counts.consumers());
   }
 
   private Map<String, ?> declareQueue(JsonNode command) throws InterruptedException {

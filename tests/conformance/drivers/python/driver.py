@@ -5,7 +5,7 @@ import json
 import logging
 import sys
 from base64 import b64decode, b64encode
-from datetime import UTC, datetime
+from datetime import datetime
 from decimal import Decimal
 
 import ackgate
@@ -26,7 +26,7 @@ TAGS = {
     "timestamp": (
         datetime,
         lambda v: str(int(v.timestamp())),
-        lambda v: datetime.fromtimestamp(int(v), UTC),
+        lambda v: datetime.fromtimestamp(int(v)).astimezone(),
     ),
     "decimal": (Decimal, str, Decimal),
     "list": (list, lambda v: [tagged(x) for x in v], lambda v: [native(x) for x in v]),
@@ -150,6 +150,9 @@ class Driver:
             bindings=[ackgate.Binding(**binding) for binding in bindings],
         )
         return {"created": created}
+
+    async def get_queue(self, queue):
+        return (await self.client.get_queue(queue))._asdict()
 
     async def obey(self, op, id, **fields):
         try:

@@ -1,6 +1,5 @@
 package io.ackgate;
 
-
 import java.util.List;
 import java.util.stream.Stream;
 

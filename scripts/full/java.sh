@@ -1,0 +1,30 @@
+# Installs the artifact as its README says, and runs programs of a project that only depends on it.
+outside=$(mktemp -d)
+trap 'rm -rf "$outside"' EXIT
+source scripts/toolchains/java.sh
+need_python
+# A repository of its own, so that the developer's never gains this build.
+repository=$JAVA_OUT/repository
+rm -rf "$repository/io/ackgate"
+
+mkdir "$outside"/{library,project}
+cp -R clients/java/{pom.xml,src} "$outside/library"
+maven -Dmaven.repo.local="$repository" --file "$outside/library" install
+rm -rf "$outside/library"
+
+cat >"$outside/project/pom.xml" <<POM
+<project>
+  <modelVersion>4.0.0</modelVersion>
+  <groupId>example</groupId>
+  <artifactId>shop</artifactId>
+  <version>0</version>
+  <dependencies>$(sed -n '/<dependency>/,/<\/dependency>/p' clients/java/README.md)</dependencies>
+</project>
+POM
+plugin=org.apache.maven.plugins:maven-dependency-plugin:$(pom_property dependency-plugin.version)
+maven -Dmaven.repo.local="$repository" --file "$outside/project" "$plugin:copy-dependencies" \
+  -DoutputDirectory="$outside/lib"
+mapfile -t programs < <(java_sources "${JAVA_PROGRAMS[@]}")
+compile_java "$outside/programs" "$outside/lib/*" "${programs[@]}"
+
+INSTALLED_JAVA=$outside "$PYTHON" -m pytest tests/conformance/test_{examples,errors,messages}.py -k java
