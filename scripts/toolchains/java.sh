@@ -38,7 +38,7 @@ java_sources() { find "$@" -name target -prune -o \( -name '*.java' -o -name pom
 
 build_java_library() {
   say "building the Java library"
-  rm -rf "$JAVA_OUT/lib"
+  rm -rf "${JAVA_OUT:?}/lib"
   maven --file clients/java -DskipTests -Dmaven.source.skip package \
     dependency:copy-dependencies -DincludeScope=runtime -DoutputDirectory="$JAVA_OUT/lib"
   cp clients/java/target/ackgate-*[0-9].jar "$JAVA_OUT/lib"
