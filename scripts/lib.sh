@@ -40,11 +40,11 @@ once() {
   mkdir -p "$DEV/stamps"
   (
     flock 9
-    if [[ $(cat "$stamp") != "$fingerprint" ]]; then
+    if [[ ! -f $stamp || $(<"$stamp") != "$fingerprint" ]]; then
       "$@" 9>&-
       echo "$fingerprint" >"$stamp"
     fi
-  ) 9>>"$stamp"
+  ) 9>"$stamp.lock"
 }
 
 # fingerprint FILE...: changes with the files, or with the checkout's place.

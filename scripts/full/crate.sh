@@ -6,10 +6,10 @@ export CARGO_TARGET_DIR=$DEV/install-target
 export PROTOC=$outside/no-protoc
 
 install_and_try() {
-  local root=$outside/$1
+  local prefix=$outside/$1
   shift
-  (cd "$outside" && cargo install --locked --root "$root" "$@")
-  ACKGATE_TEST_BINARY=$root/bin/ackgate "$PYTHON" -m pytest -n0 tests/gateway/test_examples.py
+  (cd "$outside" && cargo install --locked --root "$prefix" "$@")
+  ACKGATE_TEST_BINARY=$prefix/bin/ackgate "$PYTHON" -m pytest -n0 tests/gateway/test_examples.py
 }
 
 install_and_try from-git --git "file://$ROOT" ackgate
