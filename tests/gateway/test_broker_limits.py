@@ -32,8 +32,10 @@ def collect(client, queue, sent):
     assert sorted(ids(client.subscribe(queue, prefetch=30).drain(len(sent)))) == sorted(sent)
 
 
-def test_the_broker_is_the_version_asked_for(broker):
-    assert broker.api("GET", "overview")["rabbitmq_version"].startswith(f"{VERSION}.")
+def test_the_broker_is_the_version_asked_for(vhost):
+    server = vhost.channel.connection._impl.server_properties
+
+    assert server["version"].startswith(f"{VERSION}.")
 
 
 def test_a_native_client_loses_messages_to_the_delivery_limit(vhost, limited_queue):

@@ -129,6 +129,21 @@ def test_what_would_close_the_channel_fails_that_message_only(
     assert ids(stream.drain(6)) == [f"m{n}" for n in range(6)]
 
 
+def test_a_topic_permission_refuses_only_the_keys_that_it_forbids(start_gateway, vhost, queue):
+    vhost.bind(queue, "shop")
+    user = vhost.create_user()
+    rights = {"exchange": "shop", "write": "^order", "read": ".*"}
+    vhost.broker.api("PUT", "topic-permissions", vhost.name, user, body=rights)
+    client = start_gateway(amqp_url=vhost.url(user, "secret")).client
+    keys = ["order.created", "invoice.sent", "order.paid"]
+
+    results = client.publish(*(publication(key, exchange="shop") for key in keys)).results
+
+    assert outcomes(results) == [CONFIRMED, REFUSED, CONFIRMED]
+    assert [taken.routing_key for taken in vhost.take(queue, 2)] == keys[::2]
+    assert vhost.ready(queue) == 0
+
+
 def test_an_exchange_that_comes_and_goes(client, vhost, classic_queue):
     batch = [publication("key", exchange="shop"), publication(classic_queue)]
 

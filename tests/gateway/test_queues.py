@@ -69,7 +69,8 @@ REFUSED_DECLARATIONS = {
     "argument": ({"arguments": {"x-max-length": {"string_value": "ten"}}}, "x-max-length"),
     "queue type": ({"arguments": {"x-queue-type": {"string_value": "fifo"}}}, "type"),
     "stream": ({"arguments": {"x-queue-type": {"string_value": "stream"}}}, "stream"),
-    "exchange type": ({"bindings": [{"exchange": "shop", "exchange_type": "nope"}]}, "nope"),
+    "exchange type": ({"bindings": [{"exchange": "shop", "exchange_type": "nope"}]}, "type"),
+    "plugin": ({"bindings": [{"exchange": "shop", "exchange_type": "x-nope"}]}, "x-nope"),
     "default exchange": ({"bindings": [{"routing_key": "key"}]}, "exchange"),
     "over frame_max": ({"arguments": {"note": {"string_value": "x" * 200_000}}}, "arguments"),
 }
@@ -167,6 +168,23 @@ def test_consuming_needs_only_read_permission(start_gateway, vhost, queue):
     vhost.fill(queue, 1)
 
     assert ids(client.subscribe(queue).drain(1)) == ["m0"]
+
+
+def test_the_least_permissions_that_retries_and_dead_letters_need(start_gateway, vhost, queue):
+    """As docs/failures.md lists them."""
+    user = vhost.create_user(
+        configure=r"^orders\.(retry\..*|dlq)$",
+        write=r"^amq\.default$",
+        read=r"^orders(\.retry\..*)?$",
+    )
+    settings = {"retry_delays": ["100ms"], "max_attempts": 2}
+    client = start_gateway(amqp_url=vhost.url(user, "secret"), defaults=settings).client
+    vhost.fill(queue, 1)
+
+    for _ in range(2):
+        client.nack(queue, client.lease_one(queue))
+
+    eventually(lambda: client.call("GetQueue", queue=queue).dead_lettered == 1)
 
 
 def test_a_priority_queue_hands_out_the_most_urgent_first(client, vhost):

@@ -16,9 +16,11 @@ def _shut(sock: socket.socket) -> None:
 class Proxy:
     """With `idle_limit`, it cuts a connection on which the server is silent for that long."""
 
-    def __init__(self, target_port: int, idle_limit: float | None = None) -> None:
+    def __init__(
+        self, target_port: int, idle_limit: float | None = None, *, port: int | None = None
+    ) -> None:
         self.target_port = target_port
-        self.port = free_port()
+        self.port = port or free_port()
         self.address = f"{LOOPBACK}:{self.port}"
         self.accepted = 0
         self._idle_limit = idle_limit

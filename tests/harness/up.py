@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 from contextlib import ExitStack, suppress
+from pathlib import Path
 
 from harness.broker import Vhost
 from harness.gateway import binary
@@ -12,7 +13,7 @@ from harness.process import LOOPBACK, ROOT, Process, free_port, interrupt_on_ter
 from harness.rabbitmq import RabbitMQ
 from harness.redis_server import Redis
 
-DATA = ROOT / ".dev/data"
+DATA = Path(os.environ.get("ACKGATE_TEST_DATA") or ROOT / ".dev/data")
 
 
 def run_until_exit(stack: ExitStack, server: Process) -> None:
