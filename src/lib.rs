@@ -1,5 +1,82 @@
+//! ackgate: a gRPC gateway that gives workers in any language safe RabbitMQ consumption.
+//!
+//! [`run`] and [`proto`] are the library. The other modules are public for the binary and its
+//! tests only, and can change in any release.
+
+#[doc(hidden)]
 pub mod broker;
+#[doc(hidden)]
+pub mod cli;
 pub mod config;
+#[doc(hidden)]
+pub mod gateway;
+mod grpc;
+mod http;
+#[doc(hidden)]
 pub mod lease;
 pub mod proto;
+#[doc(hidden)]
 pub mod store;
+
+use std::{pin::pin, time::Duration};
+
+use tokio::{
+    net::TcpListener,
+    time::{Instant, timeout_at},
+};
+use tokio_util::sync::CancellationToken;
+
+use self::{config::Config, gateway::Gateway};
+
+/// How long calls in progress, and clients that are slow to hang up, hold up a drained gateway.
+const GOODBYE: Duration = Duration::from_secs(2);
+
+pub struct Listeners {
+    pub grpc: TcpListener,
+    pub http: TcpListener,
+}
+
+/// Serves until `shutdown`, then drains for at most `drain_timeout`.
+pub async fn run(
+    config: Config,
+    listeners: Listeners,
+    shutdown: impl Future<Output = ()>,
+) -> anyhow::Result<()> {
+    let mut shutdown = pin!(shutdown);
+    let server = grpc::server(&config)?;
+    let gateway = tokio::select! {
+        gateway = Gateway::start(config) => gateway,
+        () = &mut shutdown => return Ok(()),
+    };
+    println!(
+        "ackgate listening: grpc={} http={}",
+        listeners.grpc.local_addr()?,
+        listeners.http.local_addr()?
+    );
+
+    let drained = CancellationToken::new();
+    let mut grpc = tokio::spawn(grpc::serve(
+        server,
+        gateway.clone(),
+        listeners.grpc,
+        drained.clone().cancelled_owned(),
+    ));
+    let mut http = tokio::spawn(http::serve(gateway.clone(), listeners.http));
+    tokio::select! {
+        failed = &mut grpc => return failed?,
+        failed = &mut http => return failed?,
+        () = shutdown => tracing::info!("draining"),
+    }
+
+    let deadline = Instant::now() + gateway.config.drain_timeout.mul_f64(0.99);
+    gateway.drain(deadline).await;
+    drained.cancel();
+    let goodbye = async {
+        grpc.await.ok();
+        gateway.broker.close().await;
+    };
+    timeout_at(deadline.min(Instant::now() + GOODBYE), goodbye).await.ok();
+    http.abort();
+    tracing::info!("stopped");
+    Ok(())
+}

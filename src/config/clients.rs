@@ -1,8 +1,12 @@
 //! `[[clients]]`: tokens and their rights.
 
+use std::sync::Arc;
+
+use sha2::{Digest, Sha256};
+use subtle::ConstantTimeEq;
 use toml::Value;
 
-use super::{ConfigError, section::Section, values};
+use super::{Config, ConfigError, section::Section, values};
 
 /// `*` matches any run of characters. Nothing else is special, since no name can hold NUL.
 pub type Glob = wildmatch::WildMatchPattern<'*', '\0'>;
@@ -24,8 +28,24 @@ pub struct Route {
     pub key: Glob,
 }
 
-pub(super) fn read(sections: Vec<Section>) -> Result<Vec<Client>, ConfigError> {
-    let mut clients = Vec::<Client>::new();
+impl Config {
+    /// The client whose token is in this `authorization` header. `None` if no clients are configured.
+    pub fn authenticate(&self, header: Option<&str>) -> Result<Option<Arc<Client>>, &'static str> {
+        if self.clients.is_empty() {
+            return Ok(None);
+        }
+        let bearer = header.and_then(|header| header.split_once(' '));
+        let (_, token) = bearer
+            .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
+            .ok_or("this gateway needs a token: send 'authorization: Bearer TOKEN'")?;
+        let digest = Sha256::digest(token.trim());
+        let client = self.clients.iter().find(|client| client.token_sha256.ct_eq(&digest).into());
+        client.cloned().map(Some).ok_or("the token is not one of this gateway's clients")
+    }
+}
+
+pub(super) fn read(sections: Vec<Section>) -> Result<Vec<Arc<Client>>, ConfigError> {
+    let mut clients = Vec::<Arc<Client>>::new();
     for mut section in sections {
         let place = section.name().to_owned();
         let missing = |key| ConfigError(format!("{place} has no {key}"));
@@ -44,7 +64,7 @@ pub(super) fn read(sections: Vec<Section>) -> Result<Vec<Client>, ConfigError> {
                 twin.name
             )));
         }
-        clients.push(Client { name, token_sha256, consume, publish, bind, admin });
+        clients.push(Arc::new(Client { name, token_sha256, consume, publish, bind, admin }));
     }
     Ok(clients)
 }

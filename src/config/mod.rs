@@ -10,6 +10,7 @@ use std::{
     collections::BTreeMap,
     net::SocketAddr,
     path::{Path, PathBuf},
+    sync::Arc,
     time::Duration,
 };
 
@@ -41,7 +42,7 @@ pub struct Config {
     pub redis_url: Option<RedisUrl>,
     pub redis_ca: Option<String>,
     pub tls: Option<Tls>,
-    pub clients: Vec<Client>,
+    pub clients: Vec<Arc<Client>>,
     pub namespace: String,
     pub drain_timeout: Duration,
     pub memory_limit: u64,

@@ -45,6 +45,14 @@ impl Policies {
         })
     }
 
+    /// Whether a store outage stops every queue.
+    pub fn all_need_the_store(&self) -> bool {
+        let overridden = self.overrides.iter().map(|(_, table)| table.over(self.defaults.clone()));
+        overridden
+            .chain([self.defaults.clone()])
+            .all(|policy| policy.on_outage == OnOutage::Pause && policy.dedup_key != DedupKey::None)
+    }
+
     /// Each setting comes from the most specific table that matches and has it.
     pub fn of(&self, queue: &str) -> Arc<Policy> {
         let matching = self.overrides.iter().filter(|(glob, _)| glob.matches(queue));

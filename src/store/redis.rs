@@ -162,7 +162,7 @@ impl RedisStore {
                 tracing::warn!(cause = why, "waiting for Redis");
                 self.health.send_replace(Err(why)).ok();
             }
-            tokio::time::sleep(Duration::from_millis(fastrand::u64(REDIAL_MILLIS))).await;
+            tokio::time::sleep(Duration::from_millis(rand::random_range(REDIAL_MILLIS))).await;
         }
     }
 

@@ -1,0 +1,98 @@
+//! `ackgate serve`.
+
+use std::{net::SocketAddr, path::PathBuf};
+
+use anyhow::Context;
+use clap::Args;
+use tokio::{
+    net::TcpListener,
+    signal::unix::{SignalKind, signal},
+};
+
+use super::logs;
+use crate::{
+    Listeners,
+    config::{Config, ConfigError, Inputs},
+};
+
+#[derive(Args)]
+#[command(
+    after_help = "Flags beat ACKGATE_* variables, such as ACKGATE_AMQP_URL, which beat the file."
+)]
+pub(super) struct Settings {
+    /// A TOML file of settings
+    #[arg(long, value_name = "FILE", env = "ACKGATE_CONFIG")]
+    config: Option<PathBuf>,
+    /// Where to serve gRPC [default: 127.0.0.1:50051]
+    #[arg(long, value_name = "ADDRESS")]
+    listen: Option<String>,
+    /// Where to serve health, metrics and the dashboard [default: 127.0.0.1:8051]
+    #[arg(long, value_name = "ADDRESS")]
+    http_listen: Option<String>,
+    /// RabbitMQ; repeat it for each node of a cluster [default: guest at 127.0.0.1:5672]
+    #[arg(long, value_name = "URL")]
+    amqp_url: Vec<String>,
+    /// Redis; without it, records are kept in this process
+    #[arg(long, value_name = "URL")]
+    redis_url: Option<String>,
+    /// Listen beyond loopback with no [[clients]] configured
+    #[arg(long)]
+    allow_anonymous: bool,
+    /// text or json [default: text]
+    #[arg(long, value_name = "FORMAT")]
+    log_format: Option<String>,
+    /// error, warn, info, debug or trace [default: info]
+    #[arg(long, value_name = "LEVEL")]
+    log_level: Option<String>,
+}
+
+impl Settings {
+    pub fn load(self) -> Result<Config, ConfigError> {
+        let flags: [(&str, Option<toml::Value>); 7] = [
+            ("listen", self.listen.map(Into::into)),
+            ("http_listen", self.http_listen.map(Into::into)),
+            ("amqp_url", (!self.amqp_url.is_empty()).then(|| self.amqp_url.into())),
+            ("redis_url", self.redis_url.map(Into::into)),
+            ("allow_anonymous", self.allow_anonymous.then_some(true.into())),
+            ("log_format", self.log_format.map(Into::into)),
+            ("log_level", self.log_level.map(Into::into)),
+        ];
+        let variables = std::env::vars_os()
+            .map(|(name, value)| (name.to_string_lossy().into(), value.to_string_lossy().into()));
+        Config::load(Inputs {
+            file: self.config,
+            variables: variables.collect(),
+            flags: flags
+                .into_iter()
+                .filter_map(|(key, value)| Some((key.to_owned(), value?)))
+                .collect(),
+        })
+    }
+}
+
+pub(super) async fn run(settings: Settings) -> anyhow::Result<()> {
+    let config = settings.load()?;
+    logs::start(&config);
+    for variable in &config.unknown_variables {
+        tracing::warn!(variable, "ignoring a variable that is no setting");
+    }
+    let (mut terminate, mut interrupt) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let shutdown = async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    };
+    let listeners = Listeners {
+        grpc: bind("listen", config.listen).await?,
+        http: bind("http_listen", config.http_listen).await?,
+    };
+    crate::run(config, listeners, shutdown).await
+}
+
+async fn bind(setting: &str, address: SocketAddr) -> anyhow::Result<TcpListener> {
+    TcpListener::bind(address)
+        .await
+        .with_context(|| format!("cannot listen on {address} ({setting})"))
+}

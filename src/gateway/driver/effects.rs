@@ -1,0 +1,129 @@
+//! Carries out what a session decides.
+
+use std::sync::Arc;
+
+use futures::FutureExt;
+use tokio::sync::mpsc;
+
+use super::{Driver, POOL_LINGER};
+use crate::{
+    broker::{Command, Intake},
+    gateway::{
+        Event, Message,
+        handle::{Asker, Input},
+        mover, notes,
+        router::result,
+    },
+    lease::{Effect, LeaseId, Refusal, Time, Verdict},
+    proto::{Notice, ResultBatch, StreamState, Subscribed, consume_response::Kind},
+};
+
+impl Driver {
+    pub(super) fn carry_out(&mut self, effect: Effect<Message>, now: Time) {
+        let queue = &self.handle.queue;
+        match effect {
+            Effect::Open => self.open_channel(),
+            Effect::Settle(settlements) => self.command(Command::Settle(settlements)),
+            Effect::Order(order) => self.command(Command::Order(order)),
+            Effect::Store(ops) => {
+                let (gateway, scope) = (self.gateway.clone(), queue.scope);
+                self.storing = Some(
+                    async move { Event::Stored(gateway.store.apply(&scope, &ops).await) }.boxed(),
+                );
+            }
+            Effect::Move { serial, plan, message } => {
+                let start = || mover::start(self.gateway.broker.clone(), self.handle.clone());
+                let job = mover::Job { serial, plan, message: Arc::downgrade(&message) };
+                self.mover.get_or_insert_with(start).send(job).ok();
+            }
+            Effect::Answer { id, verdicts } => self.answer(id, verdicts),
+            Effect::Polled { id, result } => {
+                if !matches!(result, Err(Refusal::NotFound(_))) {
+                    self.retire_at = now + POOL_LINGER;
+                }
+                let unsent = match self.polls.remove(&id) {
+                    Some(answer) => answer.send(result).err(),
+                    None => Some(result),
+                };
+                unsent.into_iter().for_each(|polled| self.handle.give_back(polled));
+            }
+            Effect::Note { what, message, terms } => {
+                notes::record(queue, what, &message, terms.as_deref())
+            }
+            for_the_stream => self.tell_subscriber(for_the_stream),
+        }
+    }
+
+    fn tell_subscriber(&mut self, effect: Effect<Message>) {
+        let Some(subscriber) = &mut self.subscriber else { return };
+        let (queue, outbox) = (&self.handle.queue, &subscriber.outbox);
+        match effect {
+            Effect::Subscribed { flow, prefetch, paused } => {
+                let settings = Subscribed { prefetch, paused, ..subscriber.settings };
+                if let Some(ticket) =
+                    flow.map_or_else(|| subscriber.ticket.take(), |id| self.flows.remove(&id))
+                {
+                    outbox.answer(ticket, Kind::Subscribed(settings));
+                }
+            }
+            Effect::Deliver(hand_outs) => outbox.deliver(queue, &hand_outs),
+            Effect::Revoke { leases, reason } => outbox.revoke(queue, &leases, reason),
+            Effect::Notice { state, detail } => {
+                if !matches!(state, StreamState::Flowing | StreamState::Draining) {
+                    let client = self.session.window().map_or("", |(terms, ..)| &terms.client);
+                    tracing::warn!(
+                        queue = queue.name,
+                        client,
+                        cause = detail,
+                        "a stream is stalled"
+                    );
+                }
+                outbox.tell(Kind::Notice(Notice { state: state.into(), detail }));
+            }
+            Effect::EndStream(why) => outbox.end(why),
+            _ => {}
+        }
+    }
+
+    fn open_channel(&mut self) {
+        let (commands, receiver) = mpsc::unbounded_channel();
+        let (broker, handle, queue) =
+            (self.gateway.broker.clone(), self.handle.clone(), &self.handle.queue);
+        let report = move |events| handle.send(Input::Events(events));
+        let intake = Intake::run(
+            broker,
+            queue.name.clone(),
+            queue.policy.dedup_key.clone(),
+            receiver,
+            report,
+        );
+        self.intake = Some((commands, tokio::spawn(intake)));
+    }
+
+    /// A channel that has failed takes none, and its `Lost` is on the way.
+    fn command(&self, command: Command) {
+        if let Some((commands, _)) = &self.intake {
+            commands.send(command).ok();
+        }
+    }
+
+    fn answer(&mut self, id: u64, verdicts: Vec<(LeaseId, Verdict)>) {
+        match (self.askers.remove(&id), &self.subscriber) {
+            (Some(Asker::Call(answer)), _) => drop(answer.send(verdicts)),
+            (Some(Asker::Stream(ticket, mut ids)), Some(subscriber)) => {
+                if ids.len() != verdicts.len() {
+                    ids = verdicts
+                        .iter()
+                        .map(|(lease, _)| lease.encode(&self.handle.queue.scope))
+                        .collect();
+                }
+                let results =
+                    ids.into_iter().zip(verdicts).map(|(id, (_, verdict))| result(id, verdict));
+                subscriber
+                    .outbox
+                    .answer(ticket, Kind::Answer(ResultBatch { results: results.collect() }));
+            }
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,247 @@
+//! The task that owns one session: it feeds in events and the time, and carries out the effects.
+
+mod effects;
+
+use std::{
+    pin::pin,
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
+
+use futures::future::{BoxFuture, OptionFuture};
+use rustc_hash::FxHashMap;
+use tokio::{
+    sync::{OwnedSemaphorePermit, mpsc, oneshot, watch},
+    task::JoinHandle,
+};
+
+use super::{
+    Event, Gateway, Message, Queue,
+    handle::{Asker, Handle, Input, Polled, Ticket},
+    inspect,
+    lifecycle::Phase,
+    memory::Usage,
+    mover,
+    outbox::Outbox,
+};
+use crate::{
+    broker::Command,
+    lease::{Refusal, Session, Terms, Time},
+    proto::Subscribed,
+    store,
+};
+
+/// The channel of a queue that is no longer polled stays open this long.
+const POOL_LINGER: Duration = Duration::from_secs(10);
+const INPUTS_PER_TURN: usize = 256;
+
+/// The client's side of a stream's session.
+pub(super) struct Subscriber {
+    pub outbox: Outbox,
+    /// Until the subscription is answered.
+    pub ticket: Option<Ticket>,
+    pub settings: Subscribed,
+}
+
+pub(super) struct Driver {
+    pub handle: Handle,
+    session: Session<Message>,
+    subscriber: Option<Subscriber>,
+    gateway: Arc<Gateway>,
+    inbox: mpsc::UnboundedReceiver<Input>,
+    intake: Option<(mpsc::UnboundedSender<Command>, JoinHandle<()>)>,
+    mover: Option<mpsc::UnboundedSender<mover::Job>>,
+    storing: Option<BoxFuture<'static, Event>>,
+    store_health: watch::Receiver<store::Health>,
+    last_request: u64,
+    askers: FxHashMap<u64, Asker>,
+    flows: FxHashMap<u64, Ticket>,
+    polls: FxHashMap<u64, oneshot::Sender<Polled>>,
+    usage: Usage,
+    phase: Phase,
+    /// When to end, if it is idle by then.
+    retire_at: Time,
+    _permit: OwnedSemaphorePermit,
+}
+
+impl Driver {
+    pub fn new(gateway: &Arc<Gateway>, queue: Arc<Queue>, permit: OwnedSemaphorePermit) -> Self {
+        let number =
+            std::iter::repeat_with(|| gateway.last_session.fetch_add(1, Ordering::Relaxed))
+                .find(|number| !gateway.sessions.contains_key(number))
+                .expect("the search has no end");
+        let (sender, inbox) = mpsc::unbounded_channel();
+        let mut store_health = gateway.store.health();
+        store_health.mark_changed();
+        let handle = Handle { number, queue, inbox: sender };
+        Self {
+            session: new_session(gateway, &handle),
+            handle,
+            subscriber: None,
+            gateway: gateway.clone(),
+            inbox,
+            intake: None,
+            mover: None,
+            storing: None,
+            store_health,
+            last_request: 0,
+            askers: FxHashMap::default(),
+            flows: FxHashMap::default(),
+            polls: FxHashMap::default(),
+            usage: Usage::default(),
+            phase: Phase::Serving,
+            retire_at: Time::ZERO,
+            _permit: permit,
+        }
+    }
+
+    /// Makes it the session of a stream.
+    pub fn subscribe(&mut self, subscriber: Subscriber, terms: Terms) {
+        let session = new_session(&self.gateway, &self.handle);
+        self.session = session.with_stream(Arc::new(terms), subscriber.settings.prefetch);
+        self.subscriber = Some(subscriber);
+    }
+
+    pub fn spawn(self) -> Handle {
+        let (gateway, handle) = (self.gateway.clone(), self.handle.clone());
+        gateway.sessions.insert(handle.number, handle.clone());
+        gateway.drivers.spawn(self.run());
+        handle
+    }
+
+    async fn run(mut self) {
+        let mut inputs = vec![Input::Refresh];
+        let mut alarm = pin!(tokio::time::sleep(Duration::ZERO));
+        if self.subscriber.is_none() {
+            self.retire_at = self.gateway.now() + POOL_LINGER;
+        }
+        loop {
+            let now = self.gateway.now();
+            inputs.drain(..).for_each(|input| self.take(input, now));
+            self.advance(now);
+
+            let idle = self.session.is_idle();
+            if idle && (now >= self.retire_at || self.phase != Phase::Serving) {
+                break;
+            }
+            let wake =
+                self.session.next_wake().into_iter().chain(idle.then_some(self.retire_at)).min();
+            // Waking early is harmless, and cheaper than moving the timer on every turn.
+            if let Some(wake) = wake.map(|wake| self.gateway.started + wake)
+                && (alarm.is_elapsed() || wake < alarm.deadline())
+            {
+                alarm.as_mut().reset(wake);
+            }
+            tokio::select! {
+                biased;
+                Some(stored) = OptionFuture::from(self.storing.as_mut()) => {
+                    self.storing = None;
+                    inputs.push(Input::Event(stored));
+                    inputs.extend(std::iter::from_fn(|| self.inbox.try_recv().ok()).take(INPUTS_PER_TURN));
+                }
+                _ = self.inbox.recv_many(&mut inputs, INPUTS_PER_TURN) => {}
+                () = &mut alarm, if wake.is_some() => {}
+            }
+        }
+        let intake = self.intake.take().map(|(_, task)| task);
+        drop(self);
+        OptionFuture::from(intake).await;
+    }
+
+    fn take(&mut self, input: Input, now: Time) {
+        self.last_request += 1;
+        let id = self.last_request;
+        match input {
+            Input::Event(event) => self.pass(event, now),
+            Input::Events(events) => events.into_iter().for_each(|event| self.pass(event, now)),
+            Input::Request(request, asker) => {
+                if request.on_own_stream {
+                    self.session.handle(Event::Heard, now);
+                }
+                self.askers.insert(id, asker);
+                self.session.handle(Event::Request { id, request }, now);
+            }
+            Input::Flow { prefetch, paused, ticket } => {
+                self.flows.insert(id, ticket);
+                self.session.handle(Event::Heard, now);
+                self.session.handle(Event::Flow { id, prefetch, paused }, now);
+            }
+            Input::Poll { id, poll, answer } => {
+                self.polls.insert(id, answer);
+                self.session.handle(Event::Poll { id, poll }, now);
+            }
+            Input::Inspect { leases, answer } => {
+                answer.send(inspect::view(&self.handle.queue, &self.session, leases, now)).ok();
+            }
+            Input::Refresh => self.refresh(now),
+        }
+    }
+
+    fn pass(&mut self, event: Event, now: Time) {
+        match &event {
+            Event::PollCancelled { id } => drop(self.polls.remove(id)),
+            Event::Lost(why) => {
+                // Names that are no queue must not pile up.
+                self.retire_at = now;
+                tracing::debug!(
+                    queue = self.handle.queue.name,
+                    cause = why.to_string(),
+                    "lost a channel"
+                );
+            }
+            _ => {}
+        }
+        self.session.handle(event, now);
+    }
+
+    /// Reads the shared state afresh, so that no order of notifications can leave it stale.
+    fn refresh(&mut self, now: Time) {
+        if self.store_health.has_changed().unwrap_or(false) {
+            let health = self.store_health.borrow_and_update().clone();
+            self.session.handle(Event::StoreHealth(health), now);
+        }
+        let suspended = self.gateway.suspended.contains(&self.handle.queue.name);
+        self.session.handle(Event::Suspended(suspended), now);
+        self.phase = *self.gateway.phase.borrow();
+        match self.phase {
+            Phase::Serving => {}
+            Phase::Draining => self.session.handle(Event::Drain, now),
+            Phase::Aborting => self.session.handle(Event::Abort, now),
+        }
+    }
+
+    fn advance(&mut self, now: Time) {
+        let outbox = self.subscriber.as_ref().map(|subscriber| &subscriber.outbox);
+        self.session.handle(Event::Congested(outbox.is_some_and(Outbox::is_congested)), now);
+        let held = self.session.held_bytes() + outbox.map_or(0, Outbox::unread_bytes);
+        let usage = Usage { sessions: 1, appetite: self.session.appetite(), held };
+        let allowance = self.gateway.memory.report(&mut self.usage, usage);
+        self.session.handle(Event::Allowance(allowance), now);
+        for effect in self.session.advance(now) {
+            self.carry_out(effect, now);
+        }
+    }
+}
+
+fn new_session(gateway: &Gateway, Handle { number, queue, .. }: &Handle) -> Session<Message> {
+    Session::new(
+        gateway.issuer,
+        *number,
+        rand::random(),
+        queue.policy.clone(),
+        gateway.config.timers,
+    )
+}
+
+/// Also after a panic, so that callers fall back on the record and the broker takes the messages back.
+impl Drop for Driver {
+    fn drop(&mut self) {
+        let Handle { number, queue, .. } = &self.handle;
+        self.gateway.sessions.remove(number);
+        self.gateway.pools.remove_if(&queue.name, |_, pool| pool.number == *number);
+        self.gateway.memory.report(&mut self.usage, Usage::default());
+        if let Some(subscriber) = self.subscriber.as_ref().filter(|_| std::thread::panicking()) {
+            subscriber.outbox.end(Refusal::Unavailable("the stream failed".to_owned()));
+        }
+    }
+}

@@ -1,0 +1,77 @@
+//! What an operator sees of this replica's sessions.
+
+use std::time::Duration;
+
+use futures::future::join_all;
+use tokio::sync::oneshot;
+
+use super::{Gateway, Message, Queue, handle::Input};
+use crate::{
+    lease::{Session, Time},
+    proto::StreamState,
+};
+
+/// A stream, or all the `Lease` calls for one queue.
+pub struct SessionView {
+    pub queue: String,
+    /// The client and its prefetch, for a stream that is still open.
+    pub stream: Option<(String, u32)>,
+    pub state: StreamState,
+    pub detail: String,
+    pub held: usize,
+    /// Oldest first.
+    pub oldest: Vec<LeaseView>,
+}
+
+pub struct LeaseView {
+    pub lease_id: String,
+    pub client: String,
+    pub message_id: String,
+    pub attempt: u32,
+    pub held_for: Duration,
+    pub time_left: Duration,
+}
+
+impl Gateway {
+    /// Shows at most `leases` leases of each session.
+    pub async fn inspect(&self, queue: Option<&str>, leases: usize) -> Vec<SessionView> {
+        let chosen = self
+            .sessions
+            .iter()
+            .filter(|session| queue.is_none_or(|name| session.queue.name == name));
+        let views = chosen.map(|session| {
+            let (answer, view) = oneshot::channel();
+            session.send(Input::Inspect { leases, answer });
+            view
+        });
+        let views: Vec<_> = views.collect();
+        join_all(views).await.into_iter().flatten().collect()
+    }
+}
+
+pub(super) fn view(
+    queue: &Queue,
+    session: &Session<Message>,
+    leases: usize,
+    now: Time,
+) -> SessionView {
+    let mut holdings: Vec<_> = session.holdings(now).collect();
+    holdings.sort_unstable_by_key(|holding| std::cmp::Reverse(holding.held_for));
+    let oldest = holdings.iter().take(leases).map(|holding| LeaseView {
+        lease_id: holding.id.encode(&queue.scope),
+        client: holding.terms.client.clone(),
+        message_id: holding.message.message().message_id.clone(),
+        attempt: holding.message.delivery.attempt,
+        held_for: holding.held_for,
+        time_left: holding.time_left,
+    });
+    let (state, detail) = session.state();
+    SessionView {
+        queue: queue.name.clone(),
+        stream: session.window().map(|(terms, prefetch, _)| (terms.client.clone(), prefetch)),
+        state,
+        detail: detail.to_owned(),
+        held: holdings.len(),
+        oldest: oldest.collect(),
+    }
+}

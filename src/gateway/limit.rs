@@ -1,0 +1,27 @@
+//! A bound that refuses at once instead of queueing.
+
+use std::sync::Arc;
+
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use crate::lease::Refusal;
+
+pub struct Limit {
+    free: Arc<Semaphore>,
+    size: u32,
+    what: &'static str,
+}
+
+impl Limit {
+    pub fn new(size: u32, what: &'static str) -> Self {
+        Self { free: Arc::new(Semaphore::new(size as usize)), size, what }
+    }
+
+    /// Anything larger than the whole limit fits when it is alone.
+    pub fn take(&self, amount: usize) -> Result<OwnedSemaphorePermit, Refusal> {
+        let Self { free, size, what } = self;
+        free.clone().try_acquire_many_owned(amount.min(*size as usize) as u32).map_err(|_| {
+            Refusal::Exhausted(format!("this gateway is at its limit of {size} {what}"))
+        })
+    }
+}

@@ -1,0 +1,51 @@
+//! Shares `memory_limit` among the sessions.
+//!
+//! Half of it is shared out by appetite, and every session is sure of an equal part of that half,
+//! so the allowances never add up to more than the whole.
+
+use parking_lot::Mutex;
+
+pub(super) struct Memory {
+    limit: u64,
+    total: Mutex<Usage>,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Usage {
+    pub sessions: u64,
+    pub appetite: u64,
+    pub held: u64,
+}
+
+impl Memory {
+    pub fn new(limit: u64) -> Self {
+        Self { limit, total: Mutex::default() }
+    }
+
+    /// Replaces what a session last reported, and returns the bytes that it may hold.
+    pub fn report(&self, last: &mut Usage, usage: Usage) -> u64 {
+        let mut total = self.total.lock();
+        total.sessions = total.sessions + usage.sessions - last.sessions;
+        total.appetite = total.appetite + usage.appetite - last.appetite;
+        total.held = total.held + usage.held - last.held;
+        *last = usage;
+        if total.held >= self.limit {
+            return 0;
+        }
+        let (budget, sessions) = (self.limit / 2, total.sessions.max(1));
+        let share = match budget.checked_sub(total.appetite) {
+            Some(spare) => usage.appetite + spare / sessions,
+            None => {
+                (u128::from(budget) * u128::from(usage.appetite) / u128::from(total.appetite))
+                    as u64
+            }
+        };
+        share.max(budget / sessions).max(1)
+    }
+
+    /// Whether some session may have less than it wants.
+    pub fn is_contended(&self) -> bool {
+        let total = self.total.lock();
+        total.appetite.max(total.held) > self.limit / 2
+    }
+}

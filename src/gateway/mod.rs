@@ -1,0 +1,114 @@
+//! The tasks that run the lease rules against the broker and the store.
+
+mod driver;
+mod handle;
+mod inspect;
+mod lifecycle;
+mod limit;
+mod memory;
+mod mover;
+mod notes;
+mod outbox;
+mod peers;
+mod polls;
+mod publish;
+mod queue;
+mod router;
+mod streams;
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicU32, AtomicU64},
+};
+
+use dashmap::{DashMap, DashSet};
+use tokio::{sync::watch, time::Instant};
+use tokio_util::task::TaskTracker;
+
+use self::{handle::Handle, lifecycle::Phase, memory::Memory, peers::Peers};
+pub use self::{
+    inspect::{LeaseView, SessionView},
+    limit::Limit,
+    outbox::Responses,
+    queue::Queue,
+    streams::Stream,
+};
+use crate::{
+    broker::{Broker, Received},
+    config::Config,
+    lease::{self, Time},
+    store::Store,
+};
+
+type Message = Arc<Received>;
+type Event = lease::Event<Message>;
+type HandOut = lease::HandOut<Message>;
+
+pub struct Gateway {
+    pub config: Config,
+    pub broker: Arc<Broker>,
+    pub store: Store,
+    /// Names this process in its lease IDs, and to other replicas.
+    pub issuer: u64,
+    /// Unary calls other than `Lease`.
+    pub requests: Limit,
+    streams: Limit,
+    polls: Limit,
+    polled_queues: Limit,
+    publish_bytes: Limit,
+
+    /// By the number in their lease IDs.
+    sessions: DashMap<u32, Handle>,
+    /// The session that serves each queue's `Lease` calls.
+    pools: DashMap<String, Handle>,
+    suspended: DashSet<String>,
+    peers: Peers,
+    memory: Memory,
+    phase: watch::Sender<Phase>,
+    ready: watch::Sender<Result<(), String>>,
+    drivers: TaskTracker,
+    last_session: AtomicU32,
+    last_poll: AtomicU64,
+    started: Instant,
+}
+
+impl Gateway {
+    /// Returns after the first try at reaching the broker and the store.
+    pub async fn start(config: Config) -> Arc<Self> {
+        let issuer = rand::random();
+        let (broker, (store, inbox)) =
+            tokio::join!(Broker::start(&config), Store::open(&config, issuer));
+        let limits = config.limits;
+        let publish_bytes = (config.memory_limit / 2).min(u32::MAX.into()) as u32;
+        let gateway = Arc::new(Self {
+            broker,
+            store,
+            issuer,
+            requests: Limit::new(limits.requests, "pending requests (limits.requests)"),
+            streams: Limit::new(limits.streams, "streams (limits.streams)"),
+            polls: Limit::new(limits.polls, "pending Lease calls (limits.polls)"),
+            polled_queues: Limit::new(limits.streams, "queues in use by Lease (limits.streams)"),
+            publish_bytes: Limit::new(publish_bytes, "bytes being published (memory_limit / 2)"),
+            sessions: DashMap::new(),
+            pools: DashMap::new(),
+            suspended: DashSet::new(),
+            peers: Peers::default(),
+            memory: Memory::new(config.memory_limit),
+            phase: watch::Sender::new(Phase::Serving),
+            ready: watch::Sender::new(Ok(())),
+            drivers: TaskTracker::new(),
+            last_session: AtomicU32::new(0),
+            last_poll: AtomicU64::new(0),
+            started: Instant::now(),
+            config,
+        });
+        gateway.update_readiness();
+        tokio::spawn(gateway.clone().watch_conditions());
+        tokio::spawn(gateway.clone().serve_peers(inbox));
+        gateway
+    }
+
+    fn now(&self) -> Time {
+        self.started.elapsed()
+    }
+}

@@ -1,0 +1,208 @@
+//! Passes requests between replicas, through the store. Replicas of two releases can meet, so
+//! these messages only ever gain fields.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::Duration,
+};
+
+use dashmap::DashMap;
+use prost::Message;
+use tokio::sync::{mpsc, oneshot};
+
+use super::{Gateway, Queue};
+use crate::{
+    lease::{LeaseId, Nack, Verb, Verdict},
+    proto::{ExtendRequest, NackRequest, ResultBatch},
+};
+
+const PATIENCE: Duration = Duration::from_secs(1);
+
+#[derive(Message)]
+struct Envelope {
+    #[prost(fixed64, tag = "1")]
+    from: u64,
+    /// An answer repeats it. 0: none is wanted.
+    #[prost(uint64, tag = "2")]
+    call: u64,
+    #[prost(oneof = "Body", tags = "3, 4")]
+    body: Option<Body>,
+}
+
+#[derive(prost::Oneof)]
+enum Body {
+    #[prost(message, tag = "3")]
+    Settle(Settle),
+    #[prost(message, tag = "4")]
+    Settled(ResultBatch),
+}
+
+#[derive(Message)]
+struct Settle {
+    #[prost(string, tag = "1")]
+    queue: String,
+    #[prost(string, repeated, tag = "2")]
+    lease_ids: Vec<String>,
+    #[prost(oneof = "WireVerb", tags = "3, 4, 5, 6")]
+    verb: Option<WireVerb>,
+}
+
+#[derive(prost::Oneof)]
+enum WireVerb {
+    #[prost(message, tag = "3")]
+    Ack(()),
+    #[prost(message, tag = "4")]
+    Nack(NackRequest),
+    #[prost(message, tag = "5")]
+    Extend(ExtendRequest),
+    #[prost(message, tag = "6")]
+    Release(()),
+}
+
+#[derive(Default)]
+pub(super) struct Peers {
+    last_call: AtomicU64,
+    waiting: DashMap<u64, oneshot::Sender<Body>>,
+}
+
+pub(super) enum PeerReply<T> {
+    Answer(T),
+    /// Nothing listens under its name.
+    Dead,
+    Silent,
+}
+
+/// Forgets a call, however its wait ends.
+struct Call<'a>(&'a Peers, u64);
+
+impl Drop for Call<'_> {
+    fn drop(&mut self) {
+        self.0.waiting.remove(&self.1);
+    }
+}
+
+impl Gateway {
+    pub(super) async fn ask_issuer(
+        &self,
+        issuer: u64,
+        queue: &Queue,
+        verb: &Verb,
+        leases: &[LeaseId],
+    ) -> PeerReply<Vec<Verdict>> {
+        match self.ask(issuer, Settle::body(queue, verb, leases)).await {
+            PeerReply::Answer(Body::Settled(batch)) if batch.results.len() == leases.len() => {
+                let verdicts = batch.results.iter().map(|result| Verdict {
+                    outcome: result.outcome(),
+                    time_left: result.time_left.and_then(|left| left.try_into().ok()),
+                });
+                PeerReply::Answer(verdicts.collect())
+            }
+            PeerReply::Dead => PeerReply::Dead,
+            PeerReply::Answer(_) | PeerReply::Silent => PeerReply::Silent,
+        }
+    }
+
+    /// An issuer that misses this finds it on the record when it next looks.
+    pub(super) async fn tell_issuer(
+        &self,
+        issuer: u64,
+        queue: &Queue,
+        verb: &Verb,
+        leases: &[LeaseId],
+    ) {
+        if !leases.is_empty() {
+            self.post(issuer, 0, Settle::body(queue, verb, leases)).await.ok();
+        }
+    }
+
+    async fn ask(&self, replica: u64, body: Body) -> PeerReply<Body> {
+        let call = Call(&self.peers, self.peers.last_call.fetch_add(1, Ordering::Relaxed) + 1);
+        let (sender, answer) = oneshot::channel();
+        self.peers.waiting.insert(call.1, sender);
+        let asking = async {
+            match self.post(replica, call.1, body).await {
+                Ok(true) => answer.await.map_or(PeerReply::Silent, PeerReply::Answer),
+                Ok(false) => PeerReply::Dead,
+                Err(_) => PeerReply::Silent,
+            }
+        };
+        tokio::time::timeout(PATIENCE, asking).await.unwrap_or(PeerReply::Silent)
+    }
+
+    async fn post(&self, replica: u64, call: u64, body: Body) -> Result<bool, String> {
+        let envelope = Envelope { from: self.issuer, call, body: Some(body) };
+        self.store.send(replica, &envelope.encode_to_vec()).await
+    }
+
+    /// What it cannot read or has no room for, it leaves unanswered, and the sender's client tries again.
+    pub(super) async fn serve_peers(self: Arc<Self>, mut inbox: mpsc::Receiver<Vec<u8>>) {
+        while let Some(bytes) = inbox.recv().await {
+            let Ok(Envelope { from, call, body: Some(body) }) = Envelope::decode(&*bytes) else {
+                continue;
+            };
+            match body {
+                Body::Settle(settle) => drop(self.settle_for_peer(from, call, settle)),
+                answer => {
+                    if let Some((_, waiting)) = self.peers.waiting.remove(&call) {
+                        waiting.send(answer).ok();
+                    }
+                }
+            }
+        }
+    }
+
+    fn settle_for_peer(self: &Arc<Self>, peer: u64, call: u64, settle: Settle) -> Option<()> {
+        let (permit, queue) = (self.requests.take(1).ok()?, self.queue(&settle.queue).ok()?);
+        let settling = self.route(&queue, settle.verb?.into(), settle.lease_ids, None);
+        let gateway = self.clone();
+        tokio::spawn(async move {
+            let results = settling.await;
+            if call != 0 {
+                gateway.post(peer, call, Body::Settled(ResultBatch { results })).await.ok();
+            }
+            drop(permit);
+        });
+        Some(())
+    }
+}
+
+impl Settle {
+    fn body(queue: &Queue, verb: &Verb, leases: &[LeaseId]) -> Body {
+        let wire =
+            |duration: &Option<Duration>| duration.and_then(|duration| duration.try_into().ok());
+        let verb = match verb {
+            Verb::Ack => WireVerb::Ack(()),
+            Verb::Nack(Nack { action, delay, reason }) => WireVerb::Nack(NackRequest {
+                action: (*action).into(),
+                delay: wire(delay),
+                reason: reason.clone(),
+                ..Default::default()
+            }),
+            Verb::Extend(by) => {
+                WireVerb::Extend(ExtendRequest { lease_duration: wire(by), ..Default::default() })
+            }
+            Verb::Release => WireVerb::Release(()),
+        };
+        let lease_ids = leases.iter().map(|lease| lease.encode(&queue.scope)).collect();
+        Body::Settle(Self { queue: queue.name.clone(), lease_ids, verb: Some(verb) })
+    }
+}
+
+impl From<WireVerb> for Verb {
+    fn from(verb: WireVerb) -> Self {
+        let native = |duration: Option<prost_types::Duration>| duration?.try_into().ok();
+        match verb {
+            WireVerb::Ack(()) => Self::Ack,
+            WireVerb::Nack(nack) => Self::Nack(Nack {
+                action: nack.action(),
+                delay: native(nack.delay),
+                reason: nack.reason,
+            }),
+            WireVerb::Extend(extend) => Self::Extend(native(extend.lease_duration)),
+            WireVerb::Release(()) => Self::Release,
+        }
+    }
+}

@@ -1,0 +1,43 @@
+//! A queue's name, with what follows from it.
+
+use std::sync::Arc;
+
+use super::{Gateway, HandOut};
+use crate::{
+    broker::names::MAX_NAME_BYTES,
+    lease::{Policy, Refusal, Scope},
+    proto::Delivery,
+};
+
+pub struct Queue {
+    pub name: String,
+    pub scope: Scope,
+    pub policy: Arc<Policy>,
+}
+
+impl Gateway {
+    /// Checks the name. The queue need not exist.
+    pub fn queue(&self, name: &str) -> Result<Arc<Queue>, Refusal> {
+        let fault = match name.len() {
+            0 => "is empty".to_owned(),
+            bytes if bytes > MAX_NAME_BYTES => {
+                format!("has {bytes} bytes, over the limit of {MAX_NAME_BYTES}")
+            }
+            // The broker strips line breaks, so the name would stand for another queue.
+            _ if name.contains(['\0', '\r', '\n']) => "holds a NUL or a line break".to_owned(),
+            _ => {
+                let scope = Scope::new(self.config.vhost(), name);
+                let policy = self.config.policies.of(name);
+                return Ok(Arc::new(Queue { name: name.to_owned(), scope, policy }));
+            }
+        };
+        Err(Refusal::Invalid(format!("queue {fault}")))
+    }
+}
+
+impl Queue {
+    pub(super) fn delivery(&self, hand_out: &HandOut) -> Delivery {
+        let lease_id = hand_out.lease.map(|lease| lease.encode(&self.scope)).unwrap_or_default();
+        Delivery { lease_id, ..hand_out.message.delivery.clone() }
+    }
+}

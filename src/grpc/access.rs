@@ -1,0 +1,102 @@
+//! Who is calling, and what they may do.
+
+use std::sync::Arc;
+
+use tonic::{Request, Status, service::Interceptor};
+
+use crate::{
+    broker::{Declaration, Outgoing},
+    config::{Client, Route},
+    gateway::Gateway,
+    lease::Refusal,
+};
+
+/// Checks the token before a request's body is read, and adds a [`Caller`] to it.
+#[derive(Clone)]
+pub(super) struct Doorman(pub Arc<Gateway>);
+
+/// `None` where no clients are configured: then everything is allowed.
+#[derive(Clone)]
+pub(super) struct Caller(pub Option<Arc<Client>>);
+
+impl Interceptor for Doorman {
+    fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
+        let header = request.metadata().get("authorization").and_then(|value| value.to_str().ok());
+        let client = self.0.config.authenticate(header).map_err(Status::unauthenticated)?;
+        request.extensions_mut().insert(Caller(client));
+        Ok(request)
+    }
+}
+
+impl Caller {
+    pub fn of<T>(request: Request<T>) -> (Self, T) {
+        let (_, mut extensions, message) = request.into_parts();
+        (extensions.remove().expect("every service that asks is behind the doorman"), message)
+    }
+
+    pub fn name(&self) -> &str {
+        self.0.as_ref().map_or("", |client| &client.name)
+    }
+
+    pub fn may_consume(&self, queue: &str) -> Result<(), Refusal> {
+        self.require(
+            |client| client.consume.iter().any(|glob| glob.matches(queue)),
+            || format!("use queue '{queue}'"),
+        )
+    }
+
+    pub fn may_publish(&self, message: &Outgoing) -> Result<(), Refusal> {
+        message
+            .routing_keys()
+            .try_for_each(|key| self.may_send(message.exchange.as_str(), Some(key)))
+    }
+
+    /// A right to some keys only means something on an exchange that routes by key, so such
+    /// bindings are marked for the broker layer to verify.
+    pub fn may_declare(&self, declaration: &mut Declaration) -> Result<(), Refusal> {
+        let Some(client) = &self.0 else { return Ok(()) };
+        if let Some((exchange, key)) = declaration.dead_letter_route().map_err(Refusal::Denied)? {
+            self.may_send(exchange, key)?;
+        }
+        for binding in &mut declaration.bindings {
+            let (exchange, key, kind) =
+                (binding.exchange.as_str(), binding.routing_key.as_str(), &binding.kind);
+            let narrow = !covers(&client.bind, exchange, None);
+            let by_key = kind == "topic" || kind == "direct";
+            self.require(
+                |client| !narrow || (by_key && covers(&client.bind, exchange, Some(key))),
+                || format!("bind to the {kind} exchange '{exchange}' with the key '{key}'"),
+            )?;
+            binding.kind_matters = narrow;
+        }
+        Ok(())
+    }
+
+    fn may_send(&self, exchange: &str, key: Option<&str>) -> Result<(), Refusal> {
+        self.require(
+            |client| covers(&client.publish, exchange, key),
+            || format!("publish to '{exchange}/{}'", key.unwrap_or("*")),
+        )
+    }
+
+    pub fn require(
+        &self,
+        allowed: impl Fn(&Client) -> bool,
+        what: impl Fn() -> String,
+    ) -> Result<(), Refusal> {
+        match &self.0 {
+            Some(client) if !allowed(client) => {
+                Err(Refusal::Denied(format!("client '{}' may not {}", client.name, what())))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+/// `None` asks for every key.
+fn covers(routes: &[Route], exchange: &str, key: Option<&str>) -> bool {
+    routes.iter().filter(|route| route.exchange.matches(exchange)).any(|route| match key {
+        Some(key) => route.key.matches(key),
+        None => route.key.pattern_chars() == ['*'],
+    })
+}

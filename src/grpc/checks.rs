@@ -1,0 +1,192 @@
+//! Turns requests into what the rules take, or names the field and the limit that they break.
+
+use std::{
+    hash::{DefaultHasher, Hash, Hasher},
+    sync::Arc,
+    time::Duration,
+};
+
+use super::access::Caller;
+use crate::{
+    broker::headers::cut_failure,
+    lease::{MAX_DELAY, Nack, Policy, Poll, Refusal, Retry, Terms, Verb},
+    proto::{
+        AckRequest, ExtendRequest, LeaseRequest, NackAction, NackRequest, RetryPolicy, Subscribe,
+    },
+};
+
+const MAX_BATCH: usize = 10_000;
+const MAX_CLIENT_ID_BYTES: usize = 255;
+const MAX_RETRY_DELAYS: usize = 32;
+const MAX_WAIT: Duration = Duration::from_secs(60);
+const MIN_RESPONSE_BYTES: u32 = 1 << 20;
+const DEFAULT_RESPONSE_BYTES: u32 = 4 << 20;
+
+type Checked<T> = Result<T, Refusal>;
+type WireDuration = Option<prost_types::Duration>;
+
+/// An ack, a nack or an extension.
+pub(super) struct Settlement {
+    pub queue: String,
+    pub lease_ids: Vec<String>,
+    pub multiple: bool,
+    pub verb: Verb,
+}
+
+pub(super) fn invalid<T>(why: impl Into<String>) -> Checked<T> {
+    Err(Refusal::Invalid(why.into()))
+}
+
+pub(super) fn batch_size(field: &str, size: usize) -> Checked<()> {
+    match size {
+        1..=MAX_BATCH => Ok(()),
+        _ => invalid(format!("{field} has {size} entries, and must have 1 to {MAX_BATCH}")),
+    }
+}
+
+impl Settlement {
+    pub fn ack(request: AckRequest) -> Checked<Self> {
+        Self::new(request.queue, request.lease_ids, request.multiple, Verb::Ack)
+    }
+
+    pub fn nack(request: NackRequest) -> Checked<Self> {
+        let Ok(action) = NackAction::try_from(request.action) else {
+            return invalid(format!("action is {}, which is no NackAction", request.action));
+        };
+        let delay = at_most("delay", request.delay, MAX_DELAY)?;
+        let nack = Nack { action, delay, reason: cut_failure(&request.reason).to_owned() };
+        Self::new(request.queue, request.lease_ids, request.multiple, Verb::Nack(nack))
+    }
+
+    pub fn extend(request: ExtendRequest, policy: &Policy) -> Checked<Self> {
+        let verb = Verb::Extend(lease_length(request.lease_duration, policy)?);
+        Self::new(request.queue, request.lease_ids, false, verb)
+    }
+
+    fn new(queue: String, lease_ids: Vec<String>, multiple: bool, verb: Verb) -> Checked<Self> {
+        batch_size("lease_ids", lease_ids.len())?;
+        if multiple && lease_ids.len() > 1 {
+            return invalid("multiple takes exactly one of lease_ids");
+        }
+        Ok(Self { queue, lease_ids, multiple, verb })
+    }
+}
+
+/// Its terms and its prefetch.
+pub(super) fn subscription(
+    request: Subscribe,
+    caller: &Caller,
+    policy: &Policy,
+) -> Checked<(Terms, u32)> {
+    let terms = Terms {
+        length: lease_length(request.lease_duration, policy)?,
+        linger: duration("linger", request.linger)?.unwrap_or_default().min(policy.max_hold),
+        prefetch_bytes: request.prefetch_bytes,
+        auto_ack: request.auto_ack,
+        ..terms(caller, request.client_id, request.max_response_bytes, request.retry, policy)?
+    };
+    Ok((terms, prefetch(request.prefetch, policy).unwrap_or(policy.prefetch)))
+}
+
+pub(super) fn poll(request: LeaseRequest, caller: &Caller, policy: &Policy) -> Checked<Poll> {
+    let terms = Terms {
+        length: lease_length(request.lease_duration, policy)?.or(Some(policy.lease_duration)),
+        ..terms(caller, request.client_id, request.max_response_bytes, request.retry, policy)?
+    };
+    Ok(Poll {
+        terms: Arc::new(terms),
+        prefetch: prefetch(request.prefetch, policy).unwrap_or(policy.max_prefetch),
+        max_messages: request.max_messages.max(1),
+        wait: at_most("wait", request.wait, MAX_WAIT)?.unwrap_or_default(),
+    })
+}
+
+/// `None` for 0.
+pub(super) fn prefetch(asked: u32, policy: &Policy) -> Option<u32> {
+    (asked > 0).then(|| asked.min(policy.max_prefetch))
+}
+
+/// What a stream and a `Lease` call have in common.
+fn terms(
+    caller: &Caller,
+    client_id: String,
+    response_bytes: u32,
+    own: Option<RetryPolicy>,
+    policy: &Policy,
+) -> Checked<Terms> {
+    if client_id.len() > MAX_CLIENT_ID_BYTES {
+        return invalid(format!(
+            "client_id has {} bytes, over the limit of {MAX_CLIENT_ID_BYTES}",
+            client_id.len()
+        ));
+    }
+    let max_response_bytes = match response_bytes {
+        0 => DEFAULT_RESPONSE_BYTES,
+        MIN_RESPONSE_BYTES.. => response_bytes,
+        _ => {
+            return invalid(format!(
+                "max_response_bytes must be 0, or at least {MIN_RESPONSE_BYTES} (1 MiB)"
+            ));
+        }
+    };
+    let mut hasher = DefaultHasher::new();
+    (caller.0.as_ref().map(|client| client.token_sha256), &client_id).hash(&mut hasher);
+    Ok(Terms {
+        holder: if client_id.is_empty() { rand::random() } else { hasher.finish() },
+        client: match (caller.name(), &*client_id) {
+            (name, "") | ("", name) => name.to_owned(),
+            (name, id) => format!("{name}/{id}"),
+        },
+        length: None,
+        linger: Duration::ZERO,
+        prefetch_bytes: 0,
+        max_response_bytes: max_response_bytes.into(),
+        auto_ack: false,
+        retry: retry(own.unwrap_or_default(), policy)?,
+    })
+}
+
+fn retry(own: RetryPolicy, policy: &Policy) -> Checked<Retry> {
+    if own.delays.len() > MAX_RETRY_DELAYS {
+        return invalid(format!(
+            "retry.delays has {} entries, over the limit of {MAX_RETRY_DELAYS}",
+            own.delays.len()
+        ));
+    }
+    let delays =
+        own.delays.into_iter().map(|delay| at_most("retry.delays", Some(delay), MAX_DELAY));
+    let delays: Vec<_> = delays
+        .map(|delay| Ok(policy.round_up(delay?.unwrap_or_default())))
+        .collect::<Checked<_>>()?;
+    Ok(Retry {
+        max_attempts: if own.max_attempts == 0 {
+            policy.retry.max_attempts
+        } else {
+            own.max_attempts
+        },
+        delays: if delays.is_empty() { policy.retry.delays.clone() } else { delays },
+    })
+}
+
+/// Zero counts as unset, as it does in the API's numbers.
+fn lease_length(asked: WireDuration, policy: &Policy) -> Checked<Option<Duration>> {
+    let length = duration("lease_duration", asked)?.filter(|length| !length.is_zero());
+    Ok(length.map(|length| length.clamp(Duration::from_millis(1), policy.max_hold)))
+}
+
+fn at_most(field: &str, asked: WireDuration, limit: Duration) -> Checked<Option<Duration>> {
+    let duration = duration(field, asked)?;
+    match limit.as_secs() {
+        _ if duration.is_none_or(|duration| duration <= limit) => Ok(duration),
+        seconds @ ..3600 => invalid(format!("{field} is over the limit of {seconds} s")),
+        seconds => invalid(format!("{field} is over the limit of {} h", seconds / 3600)),
+    }
+}
+
+fn duration(field: &str, asked: WireDuration) -> Checked<Option<Duration>> {
+    let Some(prost_types::Duration { seconds, nanos }) = asked else { return Ok(None) };
+    match (seconds.try_into(), nanos.try_into()) {
+        (Ok(seconds), Ok(nanos)) => Ok(Some(Duration::new(seconds, nanos))),
+        _ => invalid(format!("{field} must not be negative")),
+    }
+}
