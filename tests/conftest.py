@@ -51,7 +51,8 @@ def pytest_sessionstart(session):
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     report = yield
-    if report.failed:
+    # After the teardown their folders are gone, and `own` has kept their output.
+    if report.failed and report.when != "teardown":
         for process in item.stash.get(PROCESSES, []):
             report.sections.append((f"{process.directory.name}: {process.name}", process.tail()))
     return report
@@ -98,8 +99,8 @@ def quorum_queue(vhost):
 
 
 @pytest.fixture
-def own(request, vhost):
-    """Enters a process, proxy or client, and closes it after the test, before the vhost goes.
+def own(request, vhost, tmp_path):
+    """Enters a process, proxy or client, and closes it before the test's vhost and folder go.
 
     If the test fails, the output of its processes is shown.
     """
@@ -112,6 +113,8 @@ def own(request, vhost):
             return stack.enter_context(resource)
 
         yield enter
+    for process in processes:
+        request.node.add_report_section("teardown", process.name, process.tail())
     for process in processes:
         if isinstance(process, Gateway):
             assert "panicked at" not in process.stderr
