@@ -20,8 +20,6 @@ from harness.redis_server import Redis  # noqa: E402
 BROKER_PORTS = "ACKGATE_TEST_BROKER_PORTS"
 REDIS_URL = "ACKGATE_TEST_REDIS_URL"
 
-PROCESSES = pytest.StashKey[list[Process]]()
-
 
 def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="also run the tests marked full")
@@ -46,16 +44,6 @@ def pytest_sessionstart(session):
         os.environ[BROKER_PORTS] = f"{broker.port},{broker.http_port}"
     if REDIS_URL not in os.environ:
         os.environ[REDIS_URL] = stack.enter_context(Redis(directory / "redis")).url
-
-
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_makereport(item):
-    report = yield
-    # After the teardown their folders are gone, and `own` has kept their output.
-    if report.failed and report.when != "teardown":
-        for process in item.stash.get(PROCESSES, []):
-            report.sections.append((f"{process.directory.name}: {process.name}", process.tail()))
-    return report
 
 
 @pytest.fixture(scope="session")
@@ -104,7 +92,7 @@ def own(request, vhost, tmp_path):
 
     If the test fails, the output of its processes is shown.
     """
-    processes = request.node.stash.setdefault(PROCESSES, [])
+    processes = []
     with ExitStack() as stack:
 
         def enter(resource):
