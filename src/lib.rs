@@ -13,6 +13,7 @@ pub mod gateway;
 mod grpc;
 mod http;
 #[doc(hidden)]
+pub mod json;
 pub mod lease;
 pub mod proto;
 #[doc(hidden)]

@@ -126,7 +126,7 @@ impl Copier<'_> {
 }
 
 /// The original's properties and headers, with those that the broker would act on set aside.
-fn carry_over(original: &Received) -> (BasicProperties, Headers) {
+pub(super) fn carry_over(original: &Received) -> (BasicProperties, Headers) {
     let (from, message) = (&original.properties, original.message());
     let mut properties = BasicProperties::default();
     macro_rules! carry {

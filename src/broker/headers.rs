@@ -31,6 +31,7 @@ pub const DEAD_ATTEMPTS: &str = "x-ackgate-dead-attempts";
 pub const DEAD_FAILURE: &str = "x-ackgate-dead-failure";
 pub const DEAD_AT: &str = "x-ackgate-dead-at";
 pub const ALTERED: &str = "x-ackgate-altered";
+pub const OF_DEATH: [&str; 6] = [REASON, DEAD_QUEUE, DEAD_ATTEMPTS, DEAD_FAILURE, DEAD_AT, ALTERED];
 
 /// What each copy sets afresh, and a retried delivery does not show.
 pub const COUNTERS: [&str; 12] = [

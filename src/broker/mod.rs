@@ -10,6 +10,8 @@ mod errors;
 pub mod filter;
 pub mod headers;
 mod intake;
+mod letter;
+mod letters;
 mod link;
 mod moves;
 pub mod names;
@@ -18,6 +20,7 @@ mod pool;
 mod publish;
 mod queues;
 mod received;
+mod rights;
 mod socket;
 mod values;
 
@@ -35,6 +38,8 @@ pub use self::{
     confirm::Sent,
     declare::Declaration,
     intake::{Command, Intake},
+    letter::Letter,
+    letters::{Pass, Removal},
     outgoing::Outgoing,
     received::Received,
 };

@@ -17,6 +17,11 @@ pub fn dead_letter_queue(queue: &str) -> String {
     fit(queue, ".dlq")
 }
 
+/// Named as a retry queue, so that the permission to declare those covers it.
+pub(super) fn lock_queue(queue: &str) -> String {
+    fit(queue, ".retry.lock")
+}
+
 /// Joins the two. If that is too long, the name is cut, and a hash of it keeps it distinct.
 pub(super) fn fit(name: &str, suffix: &str) -> String {
     if name.len() + suffix.len() <= MAX_NAME_BYTES {

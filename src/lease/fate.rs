@@ -96,7 +96,7 @@ impl DeadReason {
 
 impl Facts {
     /// Whether a few more requeues could make the broker drop it.
-    pub(super) fn is_worn(&self) -> bool {
+    pub fn is_worn(&self) -> bool {
         self.delivery_count >= WORN_DELIVERY_COUNT
     }
 

@@ -1,13 +1,16 @@
 //! The in-process store. When it is full, the oldest done record makes room.
 
 use std::{
-    collections::{HashMap, VecDeque},
-    time::Instant,
+    collections::{BTreeSet, HashMap, VecDeque},
+    time::{Duration, Instant},
 };
 
 use parking_lot::Mutex;
 
-use crate::lease::{KeyDigest, Op, Record, Reply, Scope, Time};
+use crate::{
+    lease::{KeyDigest, Op, Record, Reply, Scope, Time},
+    proto::KeyState,
+};
 
 /// Lapsed claims are swept out when there are this many records, and at each doubling.
 const FIRST_SWEEP: usize = 1024;
@@ -15,6 +18,7 @@ const FIRST_SWEEP: usize = 1024;
 pub(super) struct LocalStore {
     started: Instant,
     records: Mutex<Records>,
+    pub paused: Mutex<BTreeSet<String>>,
 }
 
 #[derive(Default)]
@@ -33,6 +37,7 @@ impl LocalStore {
         Self {
             started: Instant::now(),
             records: Mutex::new(Records { limit, ..Records::default() }),
+            paused: Mutex::default(),
         }
     }
 
@@ -43,6 +48,18 @@ impl LocalStore {
             ops.iter().map(|op| records.apply(scope.digest(&op.print.key), op, now)).collect();
         records.trim(now);
         Ok(replies)
+    }
+
+    pub fn look(&self, key: &KeyDigest, forget: bool) -> (KeyState, Duration) {
+        let (mut records, now) = (self.records.lock(), self.started.elapsed());
+        let done = if forget { records.done.remove(key) } else { records.done.get(key).copied() };
+        match (done, records.open.get(key)) {
+            (Some((.., until)), _) if until > now => (KeyState::Done, until - now),
+            (_, Some(Record::Open { claim: Some(claim), .. })) if claim.until > now => {
+                (KeyState::Claimed, claim.until - now)
+            }
+            _ => (KeyState::Free, Duration::ZERO),
+        }
     }
 }
 

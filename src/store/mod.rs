@@ -1,14 +1,17 @@
 //! De-duplication records: in Redis, where replicas share them, or in this process.
 
+mod admin;
 mod connection;
 mod local;
 mod redis;
 mod script;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Instant};
 
+use prometheus_client::metrics::histogram::Histogram;
 use tokio::sync::{mpsc, watch};
 
+pub use self::admin::{Member, Roll};
 use self::{local::LocalStore, redis::RedisStore};
 use crate::{
     config::Config,
@@ -17,6 +20,8 @@ use crate::{
 
 /// The most messages from other replicas that wait to be read.
 const INBOX_SIZE: usize = 4096;
+const ROUND_TRIP_SECONDS: [f64; 12] =
+    [0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 2.5];
 
 /// `Err` says why the store is down. Each change to `Ok` means that it may have lost records.
 pub type Health = Result<(), String>;
@@ -24,6 +29,8 @@ pub type Health = Result<(), String>;
 pub struct Store {
     backend: Backend,
     health: watch::Sender<Health>,
+    /// How long each batch that Redis answered took.
+    pub round_trips: Histogram,
 }
 
 enum Backend {
@@ -48,7 +55,7 @@ impl Store {
                 Backend::Local(LocalStore::new(config.limits.local_records as usize))
             }
         };
-        (Self { backend, health }, inbox)
+        (Self { backend, health, round_trips: Histogram::new(ROUND_TRIP_SECONDS) }, inbox)
     }
 
     pub fn health(&self) -> watch::Receiver<Health> {
@@ -60,7 +67,12 @@ impl Store {
     pub async fn apply(&self, scope: &Scope, ops: &[Op]) -> Result<Vec<Reply>, String> {
         match &self.backend {
             Backend::Local(store) => store.apply(scope, ops),
-            Backend::Redis(store) => store.apply(scope, ops).await,
+            Backend::Redis(store) => {
+                let started = Instant::now();
+                let replies = store.apply(scope, ops).await?;
+                self.round_trips.observe(started.elapsed().as_secs_f64());
+                Ok(replies)
+            }
         }
     }
 

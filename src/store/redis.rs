@@ -24,7 +24,7 @@ const REDIAL_MILLIS: std::ops::Range<u64> = 100..400;
 
 pub(super) struct RedisStore {
     dialer: Dialer,
-    namespace: String,
+    pub namespace: String,
     replica: u64,
     inbox: mpsc::Sender<Vec<u8>>,
     health: watch::Sender<Health>,
@@ -114,7 +114,10 @@ impl RedisStore {
         format!("{}:replica:{replica:016x}", self.namespace)
     }
 
-    async fn with_connection<T, F>(&self, work: impl FnOnce(Connection) -> F) -> Result<T, String>
+    pub async fn with_connection<T, F>(
+        &self,
+        work: impl FnOnce(Connection) -> F,
+    ) -> Result<T, String>
     where
         F: Future<Output = RedisResult<T>>,
     {
@@ -202,34 +205,38 @@ impl RedisStore {
     }
 
     async fn warn_of_weak_settings(&self, connection: &mut Connection) {
-        let info: Result<Value, _> = self.bounded(redis::cmd("INFO").query_async(connection)).await;
-        // A cluster answers with one report for each node.
-        let reports = match info {
-            Ok(Value::Map(nodes)) => nodes.into_iter().map(|(_, report)| report).collect(),
-            Ok(report) => vec![report],
+        match self.weak_settings(connection).await {
+            Ok(weaknesses) => weaknesses.iter().for_each(|weakness| tracing::warn!("{weakness}")),
             Err(why) => {
-                return tracing::warn!(
-                    cause = why,
-                    "cannot check Redis's eviction and persistence"
-                );
+                tracing::warn!(cause = why, "cannot check Redis's eviction and persistence")
             }
+        }
+    }
+
+    pub async fn weak_settings(&self, connection: &mut Connection) -> Result<Vec<String>, String> {
+        // A cluster answers with one report for each node.
+        let reports = match self.bounded(redis::cmd("INFO").query_async(connection)).await? {
+            Value::Map(nodes) => nodes.into_iter().map(|(_, report)| report).collect(),
+            report => vec![report],
         };
         let reports: Vec<redis::InfoDict> =
             reports.into_iter().filter_map(|report| redis::from_redis_value(report).ok()).collect();
         let mut policies =
             reports.iter().filter_map(|report| report.get::<String>("maxmemory_policy"));
+        let mut weaknesses = Vec::new();
         if let Some(policy) = policies.find(|policy| policy != "noeviction") {
-            tracing::warn!(
-                policy,
-                "Redis may evict de-duplication records, and work would then run twice: set \
-                 maxmemory-policy to noeviction"
-            );
+            weaknesses.push(format!(
+                "Redis may evict de-duplication records ({policy}), and work would then run twice: \
+                 set maxmemory-policy to noeviction"
+            ));
         }
         if reports.iter().any(|report| report.get::<u8>("aof_enabled") == Some(0)) {
-            tracing::warn!(
+            weaknesses.push(
                 "Redis has no append-only persistence, so its restart forgets what is done: set \
                  appendonly to yes"
+                    .to_owned(),
             );
         }
+        Ok(weaknesses)
     }
 }

@@ -1,0 +1,123 @@
+//! What operators read and write in the store: records, the roll of replicas, and pauses. The keys
+//! are a stored format; `docs/formats.md` describes them.
+
+use std::{collections::BTreeSet, sync::LazyLock, time::Duration};
+
+use redis::Script;
+
+use super::{Backend, Store, redis::RedisStore, script};
+use crate::{
+    lease::{KeyDigest, Scope},
+    proto::KeyState,
+};
+
+static ROLL: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("roll.lua")));
+static LOOK: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("look.lua")));
+
+/// A replica that died is named as missing for this long.
+const REMEMBERED_MILLIS: u64 = 120_000;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Member {
+    pub id: u64,
+    pub name: String,
+}
+
+pub struct Roll {
+    /// The caller is among them.
+    pub replicas: Vec<Member>,
+    pub paused: BTreeSet<String>,
+}
+
+impl Member {
+    fn encode(&self) -> String {
+        format!("{:016x} {}", self.id, self.name)
+    }
+
+    fn decode(text: &str) -> Option<Self> {
+        let (id, name) = text.split_once(' ')?;
+        Some(Self { id: u64::from_str_radix(id, 16).ok()?, name: name.to_owned() })
+    }
+}
+
+impl RedisStore {
+    /// The tag keeps one vhost's keys in one Redis Cluster slot.
+    fn vhost_key(&self, vhost: &str, what: &str) -> String {
+        format!(
+            "{}:{{{}}}:v1:{what}",
+            self.namespace,
+            &blake3::hash(vhost.as_bytes()).to_hex()[..16]
+        )
+    }
+
+    async fn set_member(&self, command: &str, key: String, member: &str) -> Result<(), String> {
+        let mut command = redis::cmd(command);
+        command.arg(key).arg(member);
+        self.with_connection(|mut redis| async move { command.exec_async(&mut redis).await }).await
+    }
+}
+
+impl Store {
+    /// A key's state, and how long that lasts. With `forget`, a done key is free afterwards.
+    pub async fn look(
+        &self,
+        scope: &Scope,
+        key: &KeyDigest,
+        forget: bool,
+    ) -> Result<(KeyState, Duration), String> {
+        let store = match &self.backend {
+            Backend::Local(store) => return Ok(store.look(&scope.digest(key), forget)),
+            Backend::Redis(store) => store,
+        };
+        let mut call = LOOK.key(script::key_name(&store.namespace, scope, key));
+        call.arg(u8::from(forget));
+        let (state, millis): (i32, u64) = store
+            .with_connection(|mut redis| async move { call.invoke_async(&mut redis).await })
+            .await?;
+        Ok((state.try_into().unwrap_or_default(), Duration::from_millis(millis)))
+    }
+
+    /// Enters `me` among the vhost's running replicas, for the next two minutes.
+    pub async fn call_roll(&self, vhost: &str, me: &Member) -> Result<Roll, String> {
+        let store = match &self.backend {
+            Backend::Local(store) => {
+                return Ok(Roll {
+                    replicas: vec![me.clone()],
+                    paused: store.paused.lock().clone(),
+                });
+            }
+            Backend::Redis(store) => store,
+        };
+        let mut call = ROLL.key(store.vhost_key(vhost, "replicas"));
+        call.key(store.vhost_key(vhost, "paused")).arg(me.encode()).arg(REMEMBERED_MILLIS);
+        let (members, paused): (Vec<String>, Vec<String>) = store
+            .with_connection(|mut redis| async move { call.invoke_async(&mut redis).await })
+            .await?;
+        let replicas = members.iter().filter_map(|member| Member::decode(member)).collect();
+        Ok(Roll { replicas, paused: paused.into_iter().collect() })
+    }
+
+    pub async fn leave_roll(&self, vhost: &str, member: &Member) -> Result<(), String> {
+        let Backend::Redis(store) = &self.backend else { return Ok(()) };
+        store.set_member("ZREM", store.vhost_key(vhost, "replicas"), &member.encode()).await
+    }
+
+    pub async fn set_paused(&self, vhost: &str, queue: &str, paused: bool) -> Result<(), String> {
+        match &self.backend {
+            Backend::Local(store) if paused => drop(store.paused.lock().insert(queue.to_owned())),
+            Backend::Local(store) => drop(store.paused.lock().remove(queue)),
+            Backend::Redis(store) => {
+                let command = if paused { "SADD" } else { "SREM" };
+                store.set_member(command, store.vhost_key(vhost, "paused"), queue).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The settings under which Redis could forget records, each with its remedy.
+    pub async fn weak_settings(&self) -> Result<Vec<String>, String> {
+        let Backend::Redis(store) = &self.backend else { return Ok(Vec::new()) };
+        let mut connection = store.with_connection(|redis| async { Ok(redis) }).await?;
+        store.weak_settings(&mut connection).await
+    }
+}
