@@ -109,7 +109,7 @@ def test_a_policy_bounds_the_age_of_dead_letters(client, vhost, classic_queue):
     reject_one(client, vhost, classic_queue)
     vhost.await_ready("orders.dlq", 1)
     vhost.take_one("orders.dlq")
-    vhost.set_policy("dead-letters", r"\.dlq$", {"message-ttl": 2000})
+    vhost.set_policy("dead-letters", r"\.dlq$", {"message-ttl": 4000})
     eventually(lambda: vhost.describe("orders.dlq").get("policy"))
 
     reject_one(client, vhost, classic_queue)

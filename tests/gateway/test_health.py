@@ -100,7 +100,7 @@ def log_of_some_work(start_gateway, vhost, *args):
     with gateway.client.subscribe(queue, client_id=f"worker{forged}") as stream:
         stream.nack(stream.take_one(), action=REJECT, reason=f"reason{forged}")
     with fails_with(StatusCode.NOT_FOUND):
-        gateway.client.subscribe(f"missing{forged}")
+        gateway.client.subscribe("missing\x1b[31m")
     vhost.await_ready("orders.dlq", 1)
     assert gateway.stop() == 0
     assert len(gateway.stdout.splitlines()) == 1

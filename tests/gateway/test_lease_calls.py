@@ -121,10 +121,13 @@ def test_a_queue_that_is_no_longer_polled_is_not_left_holding_messages(start_gat
     vhost.fill(queue, 20)
     held = client.lease_one(queue, lease_duration=600)
 
-    eventually(lambda: (vhost.ready(queue), vhost.consumers(queue)) == (19, 0))
+    vhost.take(queue, 19)
 
+    # A quorum queue counts a cancelled consumer until its last message is settled.
     assert client.ack(queue, held) == [OK]
-    assert len(client.lease(queue)) == 1
+    eventually(lambda: vhost.consumers(queue) == 0)
+    vhost.fill(queue, ["later"])
+    assert ids(client.lease(queue)) == ["later"]
 
 
 def test_a_client_at_its_limit_is_refused_and_no_other_is(client, vhost, queue):

@@ -106,7 +106,9 @@ def test_get_queue_counts(client, vhost, queue):
     eventually(lambda: counts() == (4, 2, 1, 0))
 
 
-@pytest.mark.parametrize("name", ["missing", "é" * 125, "50%\n"], ids=["plain", "long", "odd"])
+@pytest.mark.parametrize(
+    "name", ["missing", "é" * 125, '50% "off"\t!'], ids=["plain", "long", "odd"]
+)
 def test_a_missing_queue_is_not_found_and_harms_no_other_client(gateway, vhost, queue, name):
     vhost.publish(queue, "not keyed")
     stream = gateway.connect().subscribe(queue)
@@ -114,7 +116,7 @@ def test_a_missing_queue_is_not_found_and_harms_no_other_client(gateway, vhost, 
     client = gateway.client
 
     for call in (client.subscribe, client.lease, lambda name: client.call("GetQueue", queue=name)):
-        with fails_with(StatusCode.NOT_FOUND, name.strip(), vhost.name):
+        with fails_with(StatusCode.NOT_FOUND, name, vhost.name):
             call(name)
 
     assert stream.ack(held) == [OK]
