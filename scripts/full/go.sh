@@ -1,1 +1,20 @@
+# The library's own tests and its examples again, from another module outside the checkout.
 source scripts/toolchains/go.sh
+need_python
+outside=$(mktemp -d)
+trap 'rm -rf "$outside"' EXIT
+
+cp -r clients/go "$outside/library"
+mkdir "$outside/user"
+cp -r clients/go/examples clients/go/{client,consumer,dryrun}_test.go "$outside/user"
+(
+  cd "$outside/user" || exit
+  go mod init user
+  go mod edit -require=ackgate@v0.1.0 -replace=ackgate=../library
+  go mod tidy
+  go build -race -o "$outside/bin/" ./examples/...
+  go test -race -c -o "$outside/bin/unit-tests" .
+)
+
+INSTALLED_GO=$outside/bin "$PYTHON" -m pytest -n0 -k '[go' \
+  tests/conformance/test_{own_tests,examples}.py

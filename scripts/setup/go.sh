@@ -1,3 +1,4 @@
+# The programs of scripts/run/go.sh. All use the race detector, so the dependencies compile once.
 source scripts/toolchains/go.sh
-build_go_programs clients/go "$DEV/go"
+go -C clients/go build -race -o "$DEV/go/" ./examples/... ./internal/programs/...
 go -C clients/go test -race -c -o "$DEV/go/unit-tests" .

@@ -112,6 +112,10 @@ async function execute(command: Command): Promise<object | void> {
       const options = { arguments: toHeaders(command.arguments), bindings };
       return { created: await client.declareQueue(command.queue, options) };
     }
+    case "get_queue": {
+      const { deadLettered, ...counts } = await client.getQueue(command.queue);
+      return { ...counts, dead_lettered: deadLettered };
+    }
     default:
       throw new Error(`unknown op ${command.op}`);
   }

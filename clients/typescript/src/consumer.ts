@@ -45,7 +45,7 @@ export class ConsumerTask {
     this.#subscribe = pb.Subscribe.create({
       queue,
       clientId,
-      prefetchBytes: BigInt(options.prefetchBytes ?? 0),
+      prefetchBytes: BigInt(checkCount("prefetchBytes", options.prefetchBytes ?? 0, 0)),
       leaseDuration: toDuration(leaseMs),
       linger: toDuration(checkMs("lingerMs", options.lingerMs ?? 5000)),
       maxResponseBytes: MAX_RESPONSE_BYTES,
@@ -124,7 +124,7 @@ export class ConsumerTask {
       });
       if (stopping.aborted) return;
       const awaited = error?.code === "NOT_FOUND" && this.options.waitForQueue;
-      if (error && !awaited && !isTransient(error)) throw error;
+      if (error && !awaited && !isTransient(error)) return this.stop(error);
       if (error)
         this.logger.warn(`reconnecting after ${link.address} gave ${quote(error.message)}`);
       else this.logger.info(`${link.address} is draining, so the consumer moves on`);

@@ -19,7 +19,7 @@ export class Gateways {
   readonly #links: Link[];
   #current = 0;
   readonly #closing = new AbortController();
-  readonly closed = this.#closing.signal;
+  readonly closed: AbortSignal = this.#closing.signal;
 
   constructor(
     addresses: string[],

@@ -49,9 +49,8 @@ export function decodeHeaders(fields: Map<string, pb.HeaderValue>): Headers {
 }
 
 function decode({ kind }: pb.HeaderValue): HeaderValue {
-  switch (kind?.$case) {
-    case undefined:
-      return null;
+  if (!kind) return null;
+  switch (kind.$case) {
     case "intValue":
       return exactInteger(kind.value);
     case "timestampValue": {

@@ -89,7 +89,7 @@ export function checkMs(name: string, value: number, least = 0): number {
 }
 
 /** @internal */
-export function checkCount(name: string, value: number): number {
-  if (Number.isInteger(value) && value >= 1) return value;
-  throw new RangeError(`${name} must be a whole number of at least 1, not ${value}`);
+export function checkCount(name: string, value: number, least = 1): number {
+  if (Number.isInteger(value) && value >= least) return value;
+  throw new RangeError(`${name} must be a whole number of at least ${least}, not ${value}`);
 }

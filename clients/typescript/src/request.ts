@@ -1,7 +1,7 @@
 import * as pb from "./gen/ackgate/v1/gateway.js";
 import type { Lease } from "./lease.js";
 import type { Outcome } from "./message.js";
-import type { RetryPolicy } from "./options.js";
+import { checkCount, checkMs, type RetryPolicy } from "./options.js";
 import { now, toDuration } from "./time.js";
 import { ACK, type Verdict } from "./verdict.js";
 
@@ -72,5 +72,8 @@ export function settlements(queue: string, leases: Lease[]): Request[] {
 }
 
 export function retryPolicy({ maxAttempts = 0, retryDelaysMs = [] }: RetryPolicy): pb.RetryPolicy {
-  return { maxAttempts, delays: retryDelaysMs.map((ms) => toDuration(ms)!) };
+  return {
+    maxAttempts: checkCount("maxAttempts", maxAttempts, 0),
+    delays: retryDelaysMs.map((ms) => toDuration(checkMs("retryDelaysMs", ms))!),
+  };
 }

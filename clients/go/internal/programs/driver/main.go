@@ -248,6 +248,9 @@ func call(ctx context.Context, c command) (fields, error) {
 		}
 		created, err := client.DeclareQueue(ctx, c.Queue, options)
 		return fields{"created": created}, err
+	case "get_queue":
+		n, err := client.GetQueue(ctx, c.Queue)
+		return fields{"ready": n.Ready, "retrying": n.Retrying, "dead_lettered": n.DeadLettered, "consumers": n.Consumers}, err
 	default:
 		return nil, fmt.Errorf("unknown op %q", c.Op)
 	}

@@ -1,0 +1,80 @@
+package ackgate_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"ackgate"
+)
+
+func ExampleDryRun() {
+	handle := func(_ context.Context, m *ackgate.Message) error {
+		var order struct{ Cancelled bool }
+		if err := m.JSON(&order); err != nil || !order.Cancelled {
+			return err
+		}
+		return ackgate.Reject("order was cancelled")
+	}
+	message := ackgate.Message{Publication: ackgate.Publication{Body: []byte(`{"cancelled": true}`)}}
+
+	verdict := ackgate.DryRun(context.Background(), handle, message)
+
+	fmt.Printf("%s: %s", verdict.Action, verdict.Reason)
+	// Output: reject: order was cancelled
+}
+
+func retry(reason string, delay time.Duration) ackgate.Verdict {
+	return ackgate.Verdict{Action: ackgate.ActionRetry, Reason: reason, Delay: delay}
+}
+
+func TestAHandlersErrorChoosesTheVerdict(t *testing.T) {
+	for err, want := range map[error]ackgate.Verdict{
+		nil:                                       {Action: ackgate.ActionAck},
+		errors.New("down"):                        retry("down", 0),
+		errors.New("not \xff UTF-8"):              retry("not \uFFFD UTF-8", 0),
+		errors.New(strings.Repeat("€", 1000)):     retry(strings.Repeat("€", 341), 0),
+		ackgate.Retry("busy", time.Second):        retry("busy", time.Second),
+		ackgate.Retry("", -time.Second):           retry("", 0),
+		ackgate.Retry("", 48*time.Hour):           retry("", 24*time.Hour),
+		ackgate.ErrRequeue:                        {Action: ackgate.ActionRequeue},
+		ackgate.ErrDiscard:                        {Action: ackgate.ActionDiscard},
+		fmt.Errorf("7: %w", ackgate.Reject("no")): {Action: ackgate.ActionReject, Reason: "7: no"},
+	} {
+		handle := func(context.Context, *ackgate.Message) error { return err }
+		equal(t, ackgate.DryRun(t.Context(), handle, ackgate.Message{}), want)
+	}
+}
+
+func TestAPanicIsRetried(t *testing.T) {
+	handle := func(context.Context, *ackgate.Message) error { panic("a bug") }
+	equal(t, ackgate.DryRun(t.Context(), handle, ackgate.Message{}), retry("panic: a bug", 0))
+}
+
+func TestABatchsResultSettlesOnlyWhatItsHandlerLeft(t *testing.T) {
+	verdicts := ackgate.DryRunBatch(t.Context(), func(_ context.Context, batch []*ackgate.Message) error {
+		batch[0].Ack()
+		batch[0].Reject("too late")
+		return errors.New("down")
+	}, ackgate.Message{}, ackgate.Message{})
+
+	if !slices.Equal(verdicts, []ackgate.Verdict{{Action: ackgate.ActionAck}, retry("down", 0)}) {
+		t.Errorf("got %v", verdicts)
+	}
+}
+
+func TestOnceRevokedNilStillAcksAndAFailureSendsNothing(t *testing.T) {
+	for result, want := range map[error]ackgate.Verdict{nil: {Action: ackgate.ActionAck}, context.Canceled: {}} {
+		ctx, revoke := context.WithCancel(t.Context())
+		equal(t, ackgate.DryRun(ctx, func(ctx context.Context, _ *ackgate.Message) error {
+			revoke()
+			<-ctx.Done()
+			failsWith(t, context.Cause(ctx), ackgate.ErrRevoked)
+			return result
+		}, ackgate.Message{}), want)
+	}
+}

@@ -1,0 +1,123 @@
+// What the conformance suite's driver cannot reach. ACKGATE_TEST_ADDRESS names a running gateway.
+import assert from "node:assert/strict";
+import { randomUUID } from "node:crypto";
+import { EventEmitter, once } from "node:events";
+import { createServer } from "node:net";
+import { test } from "node:test";
+import { setTimeout as sleep } from "node:timers/promises";
+import { connect, GatewayError, PublishError } from "ackgate";
+
+const address = process.env.ACKGATE_TEST_ADDRESS;
+assert.ok(address, "set ACKGATE_TEST_ADDRESS to a gateway's address");
+
+/** A client, and a new queue that holds these messages. */
+async function setUp(t, ...messageIds) {
+  const warnings = [];
+  const logger = { info() {}, warn: (text) => warnings.push(text) };
+  const client = await connect(address, { logger });
+  t.after(() => client.close());
+  const queue = `typescript-${randomUUID()}`;
+  await client.declareQueue(queue, { arguments: { "x-queue-type": "classic" } });
+  await client.publish(messageIds.map((messageId) => ({ routingKey: queue, messageId })));
+  return { client, queue, warnings };
+}
+
+test("bad options are refused by name, and a token is never quoted", async (t) => {
+  await assert.rejects(connect(" , "), /needs an address/);
+  await assert.rejects(connect(address, { token: "se\ncret" }), {
+    message: "the token must be printable ASCII",
+  });
+  const { client, queue } = await setUp(t);
+  assert.throws(() => client.consume(queue), /must be a function/);
+  for (const name of ["concurrency", "batchSize", "leaseDurationMs", "lingerMs", "maxAttempts"]) {
+    for (const bad of [-1, "5", NaN]) {
+      assert.throws(() => client.consumeBatch(queue, () => {}, { [name]: bad }), RegExp(name));
+    }
+  }
+});
+
+test("a signal stops the consumer, and leaves its handler to finish", async (t) => {
+  const { client, queue } = await setUp(t, "first", "second");
+  const stop = new AbortController();
+  const seen = [];
+  const handle = async (_, { signal }) => {
+    stop.abort();
+    await sleep(1, undefined, { signal });
+  };
+  const onSettled = (message, action, outcome) => seen.push([message.messageId, action, outcome]);
+
+  await client.consume(queue, handle, { concurrency: 1, signal: stop.signal, onSettled });
+
+  assert.deepEqual(seen[0], ["first", "ack", "ok"]);
+  const [left] = await client.lease(queue, { waitMs: 30_000 });
+  assert.deepEqual([left.messageId, left.attempt], ["second", 1]);
+  assert.equal(await left.ack(), "ok");
+});
+
+test("closing finishes running work, and then refuses more", async (t) => {
+  const { client, queue } = await setUp(t, "only");
+  const events = new EventEmitter();
+  let outcome;
+  const consumer = client.consume(queue, async (message) => {
+    events.emit("started");
+    await once(events, "closing");
+    await client.publish({ routingKey: queue });
+    outcome = await message.ack();
+  });
+  await once(events, "started");
+
+  const closed = client.close();
+  events.emit("closing");
+  await Promise.all([closed, consumer]);
+
+  assert.equal(outcome, "ok");
+  assert.throws(() => client.subscribe(queue), /closed/);
+  await assert.rejects(client.getQueue(queue), /closed/);
+});
+
+test("leaving a subscription's loop stops it, and its errors end the loop", async (t) => {
+  const { client, queue } = await setUp(t, "only");
+  const subscription = client.subscribe(queue);
+  for await (const message of subscription) {
+    assert.equal(await message.reject("no"), "ok");
+    break;
+  }
+  assert.ok((await subscription[Symbol.asyncIterator]().next()).done);
+  while ((await client.getQueue(queue)).deadLettered !== 1) await sleep(20);
+
+  const missing = client.subscribe(`${queue}-missing`)[Symbol.asyncIterator]();
+  await assert.rejects(missing.next(), { name: "GatewayError", code: "NOT_FOUND" });
+});
+
+test("a failing onSettled is logged, and the consumer carries on", async (t) => {
+  const { client, queue, warnings } = await setUp(t, "first", "last");
+  const consumer = client.consume(queue, () => {}, {
+    concurrency: 1,
+    onSettled({ messageId }) {
+      if (messageId === "first") throw new Error("a bug");
+      void consumer.stop();
+    },
+  });
+  await consumer;
+  assert.match(warnings.join(), /onSettled failed.*a bug/);
+});
+
+test("a signal abandons a call", async (t) => {
+  const { client, queue } = await setUp(t);
+  const waiting = client.lease(queue, { waitMs: 60_000, signal: AbortSignal.timeout(20) });
+  await assert.rejects(waiting, { name: "TimeoutError" });
+});
+
+test("a publish that reaches no gateway gives the IDs to send again", async (t) => {
+  const server = createServer((socket) => socket.destroy()).listen(0, "127.0.0.1");
+  await once(server, "listening");
+  const client = await connect(`127.0.0.1:${server.address().port}`, { timeoutMs: 200 });
+  t.after(() => client.close().then(() => server.close()));
+
+  const error = await client.publish([{ messageId: "mine" }, {}]).catch((error) => error);
+
+  assert.ok(error instanceof PublishError && error.cause instanceof GatewayError);
+  const [mine, madeUp] = error.results;
+  assert.deepEqual([mine.messageId, mine.outcome, madeUp.outcome], ["mine", "unknown", "unknown"]);
+  assert.equal(madeUp.messageId.length, 36);
+});
