@@ -36,9 +36,15 @@ pub(super) struct Jobs {
     /// Why the whole gateway finds the store down.
     outage: Option<String>,
     next_renewal: Option<Time>,
+    /// No more are taken, since the reply to a forgotten batch may be on its way.
+    pub stopped: bool,
 }
 
 impl Jobs {
+    pub fn stopped() -> Self {
+        Self { stopped: true, ..Self::default() }
+    }
+
     pub fn is_in_flight(&self) -> bool {
         !self.in_flight.is_empty()
     }
@@ -95,6 +101,17 @@ impl<M: Clone> Session<M> {
         op.is_some()
     }
 
+    /// Makes a new lease's claim cover it, though that was sent to the store at `claimed`.
+    pub(super) fn keep_claimed(&mut self, serial: Serial, claimed: Time) {
+        if self.entries[&serial].facts.print.is_some() {
+            // This also plans the next renewal: the last one passed over what was only offered.
+            let action = self.claim(serial, Duration::ZERO, false);
+            if self.now > claimed + CLAIM_SLACK {
+                self.queue_job(serial, action, Purpose::Renew);
+            }
+        }
+    }
+
     pub(super) fn renew_claims(&mut self) {
         if self.jobs.next_renewal.take_if(|at| *at <= self.now).is_some()
             && self.store_stall().is_none()
@@ -113,15 +130,18 @@ impl<M: Clone> Session<M> {
         }
     }
 
+    /// With nothing left to try again, only new work can show whether the store is back.
+    pub(super) fn end_spent_failure(&mut self) {
+        if self.jobs.is_empty() && self.jobs.failure.take_if(|(_, at)| *at <= self.now).is_some() {
+            self.claim_again();
+        }
+    }
+
     pub(super) fn send_jobs(&mut self) {
         let jobs = &mut self.jobs;
         if jobs.is_in_flight() || jobs.failure.as_ref().is_some_and(|(_, at)| *at > self.now) {
             return;
         }
-        if jobs.queued.is_empty() && jobs.failure.take().is_some() {
-            self.claim_again();
-        }
-        let jobs = &mut self.jobs;
         if !jobs.queued.is_empty() {
             jobs.in_flight = std::mem::take(&mut jobs.queued);
             jobs.sent = self.now;
@@ -153,7 +173,9 @@ impl<M: Clone> Session<M> {
                 Purpose::Offer => self.claim_answered(serial, reply),
                 Purpose::Renew if held => drop(self.claim_stands(serial, reply)),
                 Purpose::Lapse if held => self.lapsed(serial, reply),
-                Purpose::Request { id, index } => self.request_answered(id, index, reply, sent),
+                Purpose::Request { id, index } => {
+                    self.request_answered(id, index, op.action, reply, sent)
+                }
                 Purpose::Withdraw | Purpose::Renew | Purpose::Lapse => {}
             }
         }

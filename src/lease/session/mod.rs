@@ -3,6 +3,7 @@
 
 mod endings;
 mod entry;
+mod extensions;
 mod jobs;
 mod moves;
 mod offers;
@@ -144,14 +145,17 @@ impl<M: Clone> Session<M> {
     pub fn advance(&mut self, now: Time) -> Vec<Effect<M>> {
         self.now = now;
         self.ring_alarms();
+        self.end_spent_failure();
         self.renew_claims();
         self.give_back_waiting();
         self.announce();
         self.offer();
         self.send_jobs();
         self.answer_polls();
-        let order = self.plan_supply();
+        // The last call may have just left. What goes back makes room, which the order must see.
+        self.give_back_waiting();
         self.requeue_returning();
+        let order = self.plan_supply();
         self.announce();
         self.report_revoked();
         self.report_state();
@@ -211,7 +215,8 @@ impl<M: Clone> Session<M> {
         }
         self.give_up_requests(|_| true);
         self.pending.clear();
-        self.jobs = Jobs::default();
+        self.jobs = Jobs::stopped();
+        self.round.clear();
     }
 }
 

@@ -73,6 +73,14 @@ impl<M: Clone> Session<M> {
     }
 
     pub(super) fn offer(&mut self) {
+        // With `auto_ack` a hand-out frees its own slot, and no event follows to prompt the next.
+        let mut before = None;
+        while before.replace(self.hand_outs) != Some(self.hand_outs) {
+            self.offer_round();
+        }
+    }
+
+    fn offer_round(&mut self) {
         // Waiting for the batch in flight makes the next one as large as it can be.
         let store_is_busy = self.jobs.is_in_flight() && self.store_stall().is_none();
         if !self.round.is_empty() || store_is_busy || self.draining || self.suspended {
@@ -208,7 +216,9 @@ impl<M: Clone> Session<M> {
             };
             // After a long stall, most of the claim is spent.
             let fresh = self.now - claimed <= CLAIM_SLACK + self.length_of(&lease.terms) / 2;
-            if tag.is_some() && taker_is_there && fresh {
+            // What `auto_ack` has taken is done already, and would never come back.
+            let allowed = lease.terms.auto_ack || !(self.draining || self.suspended);
+            if tag.is_some() && taker_is_there && fresh && allowed {
                 batches.entry(lease.poll).or_default().push(self.start_lease(serial, claimed));
             } else {
                 self.withdraw(serial);
@@ -232,14 +242,16 @@ impl<M: Clone> Session<M> {
             unreachable!("the caller checks that the message is offered")
         };
         let (token, terms) = (lease.token, lease.terms.clone());
-        let start = now.min(claimed + CLAIM_SLACK);
-        let deadline = terms.length.map_or(lease.hold_until, |length| start + length);
+        let deadline = terms.length.map_or(lease.hold_until, |length| now + length);
         entry.phase = Phase::Held(Lease { number, since: now, ..lease });
 
         let id = (!terms.auto_ack).then(|| self.lease_id(serial, token));
         self.note(serial, Happening::Delivered { keyed: facts.print.is_some() }, Some(terms));
         match id {
-            Some(_) => self.set_deadline(serial, deadline),
+            Some(_) => {
+                self.set_deadline(serial, deadline);
+                self.keep_claimed(serial, claimed);
+            }
             None => self.finish(serial),
         }
         HandOut { lease: id, wire_bytes: facts.wire_bytes, message }

@@ -1,13 +1,11 @@
-//! Acks, nacks and extensions.
-
-use std::time::Duration;
+//! Requests from their arrival to their answer, and what acks and nacks do.
 
 use super::{
     Serial, Session,
     jobs::{Job, Purpose},
 };
 use crate::{
-    lease::{Effect, Happening, LeaseId, Nack, Reply, Request, Time, Verb, Verdict},
+    lease::{Action, Effect, Happening, LeaseId, Nack, Reply, Request, Time, Verb, Verdict},
     proto::{Outcome, RevokeReason},
 };
 
@@ -29,7 +27,7 @@ impl<M: Clone> Session<M> {
         {
             leases = self.leases_through(last.serial);
         }
-        let impatient = !on_own_stream && self.store_stall().is_some();
+        let impatient = self.jobs.stopped || (!on_own_stream && self.store_stall().is_some());
         let queued_before = self.jobs.queued.len();
         let verdicts = leases.into_iter().enumerate().map(|(index, lease)| {
             let purpose = Purpose::Request { id, index };
@@ -78,16 +76,13 @@ impl<M: Clone> Session<M> {
             if !held {
                 return Outcome::Gone.into();
             }
-            if let Verb::Extend(by) = verb {
-                self.extend(serial, *by, on_own_stream);
-            }
-            return self.decide(verb, serial, Reply::Ok, self.now);
+            let Verb::Extend(by) = verb else { return self.decide(verb, serial, Reply::Ok).into() };
+            let action = self.extend(serial, *by, on_own_stream);
+            return self.extended(serial, action, Reply::Ok, self.now);
         };
         let ends_it = open && !matches!(verb, Verb::Extend(_));
         if let (true, Verb::Extend(by)) = (open, verb) {
-            // A claim, since the store may have lost the one that this lease had.
-            let by = self.extend(serial, *by, on_own_stream);
-            op.action = self.claim(serial, by, !on_own_stream);
+            op.action = self.extend(serial, *by, on_own_stream);
         } else if ends_it {
             self.close(serial);
         }
@@ -97,26 +92,21 @@ impl<M: Clone> Session<M> {
         Outcome::Unavailable.into()
     }
 
-    /// Moves the deadline before the store has answered, so that the lease does not expire meanwhile.
-    fn extend(&mut self, serial: Serial, by: Option<Duration>, on_own_stream: bool) -> Duration {
-        let terms = self.lease(serial).terms.clone();
-        let by = by.unwrap_or(self.length_of(&terms));
-        let until = self.now + by;
-        let lease = self.lease(serial);
-        let deadline = lease.deadline.max(until);
-        if !on_own_stream {
-            let promised = if terms.length.is_some() { deadline } else { until };
-            lease.pinned_until = lease.pinned_until.max(promised);
-        }
-        self.set_deadline(serial, deadline);
-        by
-    }
-
-    pub(super) fn request_answered(&mut self, id: u64, index: usize, reply: Reply, sent: Time) {
+    pub(super) fn request_answered(
+        &mut self,
+        id: u64,
+        index: usize,
+        action: Action,
+        reply: Reply,
+        sent: Time,
+    ) {
         let Some(mut pending) = self.pending.remove(&id) else { return };
         let (lease, verdict) = &mut pending.verdicts[index];
         *verdict = match self.holds_id(lease) {
-            true => self.decide(&pending.verb, lease.serial, reply, sent),
+            true if matches!(pending.verb, Verb::Extend(_)) => {
+                self.extended(lease.serial, action, reply, sent)
+            }
+            true => self.decide(&pending.verb, lease.serial, reply).into(),
             false => pending.verb.verdict(reply),
         };
         pending.jobs_left -= 1;
@@ -127,10 +117,9 @@ impl<M: Clone> Session<M> {
         }
     }
 
-    /// Carries out a request on a lease that this session holds, given what its record said.
-    fn decide(&mut self, verb: &Verb, serial: Serial, reply: Reply, sent: Time) -> Verdict {
-        let outcome = match (verb, reply) {
-            (Verb::Extend(_), _) => return self.extended(serial, reply, sent),
+    /// Ends a lease that this session holds, given what its record said.
+    fn decide(&mut self, verb: &Verb, serial: Serial, reply: Reply) -> Outcome {
+        match (verb, reply) {
             (Verb::Ack, Reply::Gone) => {
                 self.revoke(serial, RevokeReason::ClaimLost);
                 Outcome::Gone
@@ -147,13 +136,12 @@ impl<M: Clone> Session<M> {
                 self.found_done(serial, mine, same_body);
                 Outcome::Gone
             }
-            (Verb::Release, _) => {
+            (Verb::Nack(nack), _) => self.nack(serial, nack),
+            _ => {
                 self.revoke(serial, RevokeReason::Released);
                 Outcome::Ok
             }
-            (Verb::Nack(nack), _) => self.nack(serial, nack),
-        };
-        outcome.into()
+        }
     }
 
     fn nack(&mut self, serial: Serial, nack: &Nack) -> Outcome {
@@ -164,20 +152,6 @@ impl<M: Clone> Session<M> {
         self.note(serial, Happening::Nacked(nack.action), Some(lease.terms));
         self.seal(serial, fate);
         outcome
-    }
-
-    fn extended(&mut self, serial: Serial, reply: Reply, sent: Time) -> Verdict {
-        if !self.claim_stands(serial, reply) {
-            return Outcome::Gone.into();
-        }
-        if let Reply::Left(left) = reply {
-            let deadline = self.lease(serial).deadline.max(sent + left);
-            self.set_deadline(serial, deadline);
-        }
-        match self.lease(serial).deadline.saturating_sub(self.now) {
-            Duration::ZERO => Outcome::Gone.into(),
-            left => Verdict { outcome: Outcome::Ok, time_left: Some(left) },
-        }
     }
 
     /// Answers these requests with what is known, and keeps only their jobs that end a lease.

@@ -130,7 +130,7 @@ impl<M: Clone> Session<M> {
     /// Answers the subscription once the broker has had its say, and each flow once the offers
     /// made under the old window are out.
     pub(super) fn announce(&mut self) {
-        let Some(stream) = self.stream.as_mut() else { return };
+        let Some(stream) = self.stream.as_mut().filter(|stream| !stream.ended) else { return };
         let (prefetch, paused) = (stream.prefetch, stream.paused);
         if !stream.announced && (self.supply.has_answered() || self.draining) {
             stream.announced = true;

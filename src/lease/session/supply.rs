@@ -94,6 +94,7 @@ impl Supply {
     }
 
     pub fn saw(&mut self, bytes: u64) {
+        self.fault = None;
         self.seen = (self.seen + 1) % SIZE_MEMORY;
         if self.seen == 0 {
             self.largest = [0, self.largest[0]];

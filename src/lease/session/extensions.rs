@@ -1,0 +1,66 @@
+//! More time for a lease. No answer promises more than its claim is sure to cover.
+
+use std::time::Duration;
+
+use super::{Serial, Session};
+use crate::{
+    lease::{Action, Reply, Time, Verdict},
+    proto::Outcome,
+};
+
+impl<M: Clone> Session<M> {
+    /// Moves the deadline before the store has answered, so that the lease does not expire meanwhile.
+    /// Returns a whole claim, since the store may have lost the one that this lease had.
+    pub(super) fn extend(
+        &mut self,
+        serial: Serial,
+        by: Option<Duration>,
+        on_own_stream: bool,
+    ) -> Action {
+        let (now, terms) = (self.now, self.lease(serial).terms.clone());
+        let mut until = now + by.unwrap_or(self.length_of(&terms));
+        let has_timer = terms.length.is_some() || self.live_stream().is_none();
+        let lease = self.lease(serial);
+        let deadline = lease.deadline.max(until);
+        if !on_own_stream {
+            // Its caller may have lost the stream, so cannot count on the time that the stream gives.
+            until = lease.pinned_until.max(if has_timer { deadline } else { until });
+            lease.pinned_until = until;
+        }
+        self.set_deadline(serial, deadline);
+        self.claim(serial, until - now, !on_own_stream)
+    }
+
+    /// Acts on the reply to `action`, which went to the store at `sent`.
+    pub(super) fn extended(
+        &mut self,
+        serial: Serial,
+        action: Action,
+        reply: Reply,
+        sent: Time,
+    ) -> Verdict {
+        if let Reply::Done { mine, same_body } = reply {
+            self.found_done(serial, mine, same_body);
+            return Outcome::Gone.into();
+        }
+        if !self.claim_stands(serial, reply) {
+            return Outcome::Gone.into();
+        }
+        let (mut deadline, timed) =
+            (self.lease(serial).deadline, self.lease(serial).terms.length.is_some());
+        let covered = match (action, reply) {
+            (_, Reply::Left(left)) => {
+                self.set_deadline(serial, deadline.max(sent + left));
+                deadline = self.lease(serial).deadline;
+                sent + left
+            }
+            (Action::Claim { ttl, pin, .. }, _) if timed || pin => sent + ttl,
+            _ => deadline,
+        };
+        if deadline <= self.now {
+            return Outcome::Gone.into();
+        }
+        let time_left = deadline.min(covered).saturating_sub(self.now);
+        Verdict { outcome: Outcome::Ok, time_left: Some(time_left) }
+    }
+}
