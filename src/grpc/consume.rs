@@ -76,7 +76,9 @@ fn until(
     responses: Responses,
     end: impl Future<Output = Result<(), Status>> + Send + 'static,
 ) -> impl futures::Stream<Item = Result<ConsumeResponse, Status>> {
-    let responses = responses.map_err(Status::from).take_until(end.boxed());
+    // The session may end before its reader has said why.
+    let responses = responses.map_err(Status::from).chain(futures::stream::pending());
+    let responses = responses.take_until(end.boxed());
     futures::stream::unfold(responses, async |mut responses| {
         let response = match responses.next().await {
             Some(response) => response,
