@@ -1,6 +1,9 @@
 """Errors that are raised rather than retried, tokens and TLS."""
 
 import hashlib
+from pathlib import Path
+
+from cryptography.hazmat.primitives import serialization
 
 from harness.certificates import Certificates
 
@@ -47,9 +50,17 @@ def test_access_errors_are_raised(start_driver, language, start_gateway, vhost, 
     shop.complete(shop.take_one())
 
 
+def rewrite_as_pkcs8(key_file):
+    """The one format that every language reads."""
+    key = serialization.load_pem_private_key(key_file.read_bytes(), None)
+    form = serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8
+    key_file.write_bytes(key.private_bytes(*form, serialization.NoEncryption()))
+
+
 def test_tls_checks_both_ends(start_driver, language, start_gateway, new_directory, vhost, queue):
     server, client = Certificates(new_directory("server")), Certificates(new_directory("client"))
     gateway = start_gateway(tls=server.for_gateway() | {"client_ca_file": client.ca_file})
+    rewrite_as_pkcs8(Path(client.key_file))
     identity = {"cert_file": client.cert_file, "key_file": client.key_file}
     vhost.fill(queue, 1)
 

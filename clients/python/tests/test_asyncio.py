@@ -9,7 +9,10 @@ def run(address):
     async def connected(scenario):
         async with ackgate.connect(address) as client:
             await asyncio.wait_for(scenario(client), 60)
-        assert asyncio.all_tasks() == {asyncio.current_task()}
+        # No task is left running, though gRPC's own may take a moment to end.
+        if others := asyncio.all_tasks() - {asyncio.current_task()}:
+            _, pending = await asyncio.wait(others, timeout=45)
+            assert not pending
 
     return lambda scenario: asyncio.run(connected(scenario))
 

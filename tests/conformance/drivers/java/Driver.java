@@ -72,8 +72,7 @@ public final class Driver {
         case "stop" -> now(consumer::stop);
         case "finish" -> now(() -> finishOf(command.get("lease_id").asText()).complete(command));
         case "settle" -> outcome(settle(command));
-        case "extend" ->
-            outcome(message(command).extend(Wire.duration(command.get("lease_duration"))));
+        case "extend" -> outcome(extend(message(command), command));
         case "lease" -> () -> lease(command);
         case "publish" -> () -> publish(command);
         case "declare_queue" -> () -> declareQueue(command);
@@ -235,6 +234,10 @@ public final class Driver {
       case "requeue" -> message.requeue();
       default -> message.discard();
     };
+  }
+
+  private static CompletableFuture<Outcome> extend(Message message, JsonNode command) {
+    return Wire.duration(command, "lease_duration").map(message::extend).orElseGet(message::extend);
   }
 
   private Map<String, ?> lease(JsonNode command) throws InterruptedException {

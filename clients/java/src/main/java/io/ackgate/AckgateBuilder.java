@@ -10,6 +10,8 @@ import java.io.IOException;
 import java.io.UncheckedIOException;
 import java.net.InetAddress;
 import java.net.UnknownHostException;
+import java.nio.charset.StandardCharsets;
+import java.nio.file.Files;
 import java.nio.file.Path;
 import java.time.Duration;
 import java.util.Arrays;
@@ -32,8 +34,8 @@ public final class AckgateBuilder {
         Arrays.stream(String.join(",", addresses).split(",", -1)).map(String::strip).toList();
     for (var address : this.addresses) {
       if (!address.matches("[^/@\\s]+:\\d{1,5}")) {
-        throw new IllegalArgumentException(
-            "an address must be host:port, not " + Log.quote(address));
+        // It is not quoted, since a broker's URL given by mistake holds a password.
+        throw new IllegalArgumentException("a gateway's address must be host:port, with no scheme");
       }
     }
   }
@@ -68,6 +70,11 @@ public final class AckgateBuilder {
   /** Uses TLS, and presents this certificate. Both files are PEM, and the key is PKCS #8. */
   public AckgateBuilder clientCertificate(Path certFile, Path keyFile) {
     try {
+      // grpc-java would say only that the key is not valid.
+      if (!Files.readString(keyFile, StandardCharsets.ISO_8859_1).contains("BEGIN PRIVATE KEY")) {
+        throw new IllegalArgumentException(
+            keyFile + " is not a PKCS #8 key. Convert it with: openssl pkcs8 -topk8 -nocrypt");
+      }
       tls().tls.keyManager(certFile.toFile(), keyFile.toFile());
     } catch (IOException error) {
       throw new UncheckedIOException(error);

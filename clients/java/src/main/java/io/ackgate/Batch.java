@@ -37,14 +37,13 @@ record Batch(ConsumeRequest request, List<Lease> leases) {
     var all = List.copyOf(leases);
     return split(
         all,
-        ids ->
-            ConsumeRequest.newBuilder()
-                .setExtend(
-                    ExtendRequest.newBuilder()
-                        .setQueue(all.get(0).queue)
-                        .addAllLeaseIds(ids)
-                        .setLeaseDuration(Durations.toProto(duration)))
-                .build());
+        ids -> {
+          var extend = ExtendRequest.newBuilder().setQueue(all.get(0).queue).addAllLeaseIds(ids);
+          if (duration != null) {
+            extend.setLeaseDuration(Durations.toProto(duration));
+          }
+          return ConsumeRequest.newBuilder().setExtend(extend).build();
+        });
   }
 
   /** Pairs each lease with its result. */

@@ -13,6 +13,7 @@ final class Lease {
     /** Called once, when the lease has its settlement. */
     void send(Lease lease);
 
+    /** A null duration is the lease's own length. */
     CompletableFuture<Outcome> extend(Lease lease, Duration duration);
 
     default void concluded(Lease lease, Outcome outcome) {}

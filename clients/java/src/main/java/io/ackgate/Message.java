@@ -196,6 +196,11 @@ public final class Message {
     return lease.owner.extend(lease, Durations.positive("leaseDuration", leaseDuration));
   }
 
+  /** Asks for the lease to last its own length from now. */
+  public CompletableFuture<Outcome> extend() {
+    return lease.owner.extend(lease, null);
+  }
+
   private CompletableFuture<Outcome> settle(Settlement settlement) {
     lease.settle(settlement);
     return lease.outcome.copy();

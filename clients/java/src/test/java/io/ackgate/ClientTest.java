@@ -6,9 +6,13 @@ import static org.junit.jupiter.api.Assertions.assertThrows;
 import static org.junit.jupiter.api.Assertions.assertTrue;
 
 import io.grpc.Status;
+import java.io.IOException;
+import java.nio.file.Files;
+import java.nio.file.Path;
 import java.time.Duration;
 import java.util.List;
 import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.io.TempDir;
 
 class ClientTest {
   @Test
@@ -23,13 +27,24 @@ class ClientTest {
 
   @Test
   void badSettingsAreRefusedAtOnce() {
-    for (var address : List.of("", "localhost", "http://localhost:1", "localhost:1,")) {
-      assertThrows(IllegalArgumentException.class, () -> Ackgate.connect(address), address);
+    for (var address :
+        List.of("", "localhost", "amqp://guest:secret@localhost:1", "localhost:1,")) {
+      var error = assertThrows(IllegalArgumentException.class, () -> Ackgate.connect(address));
+      assertFalse(error.getMessage().contains("secret"));
     }
     var error =
         assertThrows(
             IllegalArgumentException.class, () -> Ackgate.builder("localhost:1").token("secret\n"));
     assertFalse(error.getMessage().contains("secret"));
+  }
+
+  @Test
+  void aKeyInAnotherFormatIsRefusedWithTheRemedy(@TempDir Path folder) throws IOException {
+    var key = Files.writeString(folder.resolve("tls.key"), "-----BEGIN RSA PRIVATE KEY-----");
+    var builder = Ackgate.builder("localhost:1");
+    var error =
+        assertThrows(IllegalArgumentException.class, () -> builder.clientCertificate(key, key));
+    assertTrue(error.getMessage().contains("openssl pkcs8"));
   }
 
   @Test
