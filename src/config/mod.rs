@@ -30,7 +30,7 @@ const MIB: u64 = 1 << 20;
 /// Names the setting and what is wrong with it. It never holds a secret.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-pub struct ConfigError(String);
+pub struct ConfigError(pub(crate) String);
 
 /// Holds passwords, so it has no `Debug`.
 pub struct Config {

@@ -18,7 +18,7 @@ use tonic_health::{ServingStatus, server::HealthReporter};
 
 use self::{access::Doorman, service::Service};
 use crate::{
-    config::Config,
+    config::{Config, ConfigError},
     gateway::Gateway,
     proto::{
         DESCRIPTORS,
@@ -46,9 +46,9 @@ pub fn server(config: &Config) -> anyhow::Result<Server> {
     if let Some(ca) = &tls.client_ca {
         settings = settings.client_ca_root(Certificate::from_pem(ca));
     }
-    server
-        .tls_config(settings)
-        .context("tls.cert_file, tls.key_file or tls.client_ca_file is unusable")
+    let fault =
+        ConfigError("tls.cert_file, tls.key_file or tls.client_ca_file is unusable".to_owned());
+    server.tls_config(settings).context(fault)
 }
 
 /// After `stop`, it waits for the calls in progress, with no limit of its own.
