@@ -153,6 +153,32 @@ def test_work_that_outlasts_a_drain_is_settled_elsewhere(
     assert_carries_on(driver, vhost, queue)
 
 
+def test_a_busy_worker_runs_nothing_twice_through_a_cut_a_kill_and_a_drain(
+    driver, gateway, proxy, other, vhost, queue
+):
+    driver.connect(proxy, other).consume(queue, auto=True, concurrency=100, lease_duration=LEASE)
+    sent = []
+
+    def kill():
+        other.kill()
+        other.start().await_ready()
+
+    # Each fault moves the worker to the gateway that the next one hits.
+    for name, fault in {"cut": proxy.cut, "kill": kill, "drain": gateway.stop}.items():
+        sent += vhost.fill(queue, [f"{name}-{number}" for number in range(1500)])
+        driver.await_event("settled", message_id=f"{name}-0")
+        fault()
+
+    driver.await_events(len(sent), "settled", action="ack")
+    # Copies of messages that were in flight may still be on their way back from a retry queue.
+    driver.wait_for(lambda: not other.client.call("GetQueue", queue=queue).retrying, "the copies")
+    sent += vhost.fill(queue, ["last"])
+    driver.await_event("settled", message_id="last")
+    driver.stop_consuming()
+
+    assert sorted(ids(driver.started)) == sorted(sent)
+
+
 def test_an_address_that_is_down_is_passed_over(driver, gateway, queue):
     down = SimpleNamespace(address=f"{LOOPBACK}:{free_port()}")
     driver.connect(down, gateway)
