@@ -16,7 +16,7 @@ impl<M: Clone> Session<M> {
     pub(super) fn finish(&mut self, serial: Serial) {
         let lease = self.free_slot(serial);
         let held_for = self.now.saturating_sub(lease.since);
-        self.note(serial, Happening::Acked { held_for }, Some(lease.terms));
+        self.note(serial, Happening::Acked { held_for });
         self.seal(serial, Fate::Ack);
     }
 
@@ -31,7 +31,7 @@ impl<M: Clone> Session<M> {
     pub(super) fn seal_duplicate(&mut self, serial: Serial, same_body: bool) {
         let fate = self.entries[&serial].facts.duplicate(same_body, &self.policy);
         if fate == Fate::Ack {
-            self.note(serial, Happening::Duplicate, None);
+            self.note(serial, Happening::Duplicate);
         }
         self.seal(serial, fate);
     }
@@ -119,7 +119,7 @@ impl<M: Clone> Session<M> {
             stream.lease_expired(length, self.now);
         }
         let fate = self.entries[&serial].facts.abandoned(how, &lease.terms.retry, &self.policy);
-        self.note(serial, what, Some(lease.terms));
+        self.note(serial, what);
         self.seal(serial, fate);
     }
 

@@ -13,6 +13,8 @@ pub(super) struct Entry<M> {
     pub arrived: Time,
     pub alarm: Option<Time>,
     pub phase: Phase,
+    /// Of its last lease or offer, so that later notes can name the client.
+    pub last_terms: Option<Arc<Terms>>,
 }
 
 pub(super) enum Phase {
@@ -121,7 +123,9 @@ impl<M: Clone> Session<M> {
         load.leases += 1;
         load.bytes += facts.body_bytes;
         load.suspects += u32::from(facts.suspect);
-        self.entry(serial).phase = Phase::Offered(lease);
+        let entry = self.entry(serial);
+        entry.last_terms = Some(lease.terms.clone());
+        entry.phase = Phase::Offered(lease);
     }
 
     /// The one way that a lease or an offer ends.
@@ -176,8 +180,9 @@ impl<M: Clone> Session<M> {
         self.entries.remove(&serial).inspect(|entry| self.held_bytes -= entry.facts.wire_bytes)
     }
 
-    pub(super) fn note(&mut self, serial: Serial, what: Happening, terms: Option<Arc<Terms>>) {
-        let message = self.entries[&serial].message.clone();
+    pub(super) fn note(&mut self, serial: Serial, what: Happening) {
+        let entry = &self.entries[&serial];
+        let (message, terms) = (entry.message.clone(), entry.last_terms.clone());
         self.effects.push(Effect::Note { what, message, terms });
     }
 }

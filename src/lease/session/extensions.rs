@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{Serial, Session};
 use crate::{
-    lease::{Action, Reply, Time, Verdict},
+    lease::{Action, LeaseId, Op, Reply, Time, Verb, Verdict},
     proto::Outcome,
 };
 
@@ -29,6 +29,15 @@ impl<M: Clone> Session<M> {
         }
         self.set_deadline(serial, deadline);
         self.claim(serial, until - now, !on_own_stream)
+    }
+
+    /// If the deadline passed while an extension's claim was on its way, the lease may yet live on
+    /// by a pin. The record has the last word, so it is asked again, after the release.
+    pub(super) fn second_try(&self, verb: &Verb, lease: &LeaseId, action: Action) -> Option<Op> {
+        let overtaken = matches!(action, Action::Claim { .. })
+            && self.holds_id(lease)
+            && self.entries[&lease.serial].held().is_some_and(|held| held.deadline <= self.now);
+        verb.op(lease, &self.policy).filter(|_| overtaken)
     }
 
     /// Acts on the reply to `action`, which went to the store at `sent`.

@@ -22,7 +22,7 @@ impl<M: Clone> Session<M> {
                 self.forget(serial);
             }
             Fate::Reject(reason) => {
-                self.note(serial, Happening::DeadLettered(reason), None);
+                self.note(serial, Happening::DeadLettered(reason));
                 self.ledger.nack(tag, false);
                 self.forget(serial);
             }
@@ -57,7 +57,7 @@ impl<M: Clone> Session<M> {
                     }
                     Destination::Retry(_) => Happening::Deferred,
                 };
-                self.note(serial, what, None);
+                self.note(serial, what);
                 self.seal(serial, Fate::Ack);
             }
             MoveResult::Unfit => {

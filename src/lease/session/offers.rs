@@ -28,7 +28,8 @@ impl<M: Clone> Session<M> {
         self.last_serial += 1;
         let serial = self.last_serial;
         let (arrived, phase) = (self.now, Phase::Unleased);
-        let entry = Entry { message, facts, tag: Some(tag), arrived, alarm: None, phase };
+        let entry =
+            Entry { message, facts, tag: Some(tag), arrived, alarm: None, phase, last_terms: None };
         self.entries.insert(serial, entry);
         self.held_bytes += facts.wire_bytes;
         self.ledger.arrived(tag);
@@ -132,7 +133,8 @@ impl<M: Clone> Session<M> {
         }
     }
 
-    fn fail_as_too_large(&mut self, serial: Serial, terms: &Terms) {
+    fn fail_as_too_large(&mut self, serial: Serial, terms: &Arc<Terms>) {
+        self.entry(serial).last_terms = Some(terms.clone());
         let facts = self.entries[&serial].facts;
         let failure = format!(
             "the message needs a response of {} bytes, and the client's max_response_bytes is {}",
@@ -246,7 +248,7 @@ impl<M: Clone> Session<M> {
         entry.phase = Phase::Held(Lease { number, since: now, ..lease });
 
         let id = (!terms.auto_ack).then(|| self.lease_id(serial, token));
-        self.note(serial, Happening::Delivered { keyed: facts.print.is_some() }, Some(terms));
+        self.note(serial, Happening::Delivered { keyed: facts.print.is_some() });
         match id {
             Some(_) => {
                 self.set_deadline(serial, deadline);

@@ -46,7 +46,7 @@ impl<M: Clone> Session<M> {
             .insert(id, Pending { verb, on_own_stream, verdicts, jobs_left, answered: impatient });
     }
 
-    fn holds_id(&self, lease: &LeaseId) -> bool {
+    pub(super) fn holds_id(&self, lease: &LeaseId) -> bool {
         self.holds(lease.serial, lease.token) && self.lease_id(lease.serial, lease.token) == *lease
     }
 
@@ -102,6 +102,11 @@ impl<M: Clone> Session<M> {
     ) {
         let Some(mut pending) = self.pending.remove(&id) else { return };
         let (lease, verdict) = &mut pending.verdicts[index];
+        if let Some(op) = self.second_try(&pending.verb, lease, action) {
+            let (serial, purpose) = (lease.serial, Purpose::Request { id, index });
+            self.jobs.queued.push(Job { op, serial, purpose });
+            return drop(self.pending.insert(id, pending));
+        }
         *verdict = match self.holds_id(lease) {
             true if matches!(pending.verb, Verb::Extend(_)) => {
                 self.extended(lease.serial, action, reply, sent)
@@ -149,7 +154,7 @@ impl<M: Clone> Session<M> {
         let entry = &self.entries[&serial];
         let outcome = if entry.tag.is_some() { Outcome::Ok } else { Outcome::Gone };
         let fate = entry.facts.nacked(nack, &lease.terms.retry, &self.policy);
-        self.note(serial, Happening::Nacked(nack.action), Some(lease.terms));
+        self.note(serial, Happening::Nacked(nack.action));
         self.seal(serial, fate);
         outcome
     }
