@@ -1,0 +1,155 @@
+//! Acks, nacks and extensions on their way to a session or a record, as replicas route them.
+
+use ackgate::{
+    lease::{Event, LeaseId, Request, Time, Verb, Verdict},
+    proto::Outcome,
+};
+
+use crate::world::{World, seconds};
+
+pub struct Call {
+    pub verb: Verb,
+    pub lease: usize,
+    pub route: Route,
+    pub sent: Time,
+    /// The session that owes it an answer.
+    pub owed_by: Option<usize>,
+    /// An ack after the lease's own nack, as from a `finally` block.
+    pub after_nack: bool,
+    /// It was answered, and not with UNAVAILABLE.
+    decided: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Route {
+    OwnStream,
+    Unary,
+    /// The issuer is told of what the record decided, and nobody reads its answer.
+    Afterwards,
+}
+
+impl World {
+    /// Sends it again, to any replica, until it is decided or its worker is dead.
+    pub fn insist(&mut self, lease: usize, verb: Verb, route: Route) {
+        let call = self.send(lease, verb.clone(), route, false);
+        self.while_working(lease, seconds(2), move |world| {
+            if !world.calls[call].decided {
+                world.insist(lease, verb, Route::Unary);
+            }
+        });
+    }
+
+    pub fn send(&mut self, lease: usize, verb: Verb, mut route: Route, after_nack: bool) -> usize {
+        let host = self.referee.leases[lease].host;
+        if route == Route::OwnStream && self.hosts[host].stream.as_ref().is_none_or(|it| it.closed)
+        {
+            route = Route::Unary;
+        }
+        let call = self.new_call(Call {
+            verb,
+            lease,
+            route,
+            sent: self.now,
+            owed_by: None,
+            after_nack,
+            decided: false,
+        });
+        let multiple = route == Route::OwnStream && !after_nack && self.mishap(25);
+        let multiple = multiple && self.calls[call].verb == Verb::Ack;
+        self.witness_call(call, multiple);
+        if route == Route::OwnStream {
+            self.on_stream(host, move |world| world.pass(call, multiple));
+        } else if let Some(gateway) = self.any_gateway() {
+            let at = self.hop().max(self.gateways[gateway].frozen_until);
+            // A nack is remembered for `max_hold` only, which a freeze can outlast.
+            if !after_nack || at < self.now + seconds(5) {
+                self.at(at, move |world| world.route(gateway, call));
+            }
+        }
+        call
+    }
+
+    fn new_call(&mut self, call: Call) -> usize {
+        let Call { verb, lease, route, .. } = &call;
+        self.trace(format_args!("call {}: {verb:?} of lease {lease}, {route:?}", self.calls.len()));
+        self.calls.push(call);
+        self.calls.len() - 1
+    }
+
+    fn route(&mut self, gateway: usize, call: usize) {
+        let lease = &self.referee.leases[self.calls[call].lease];
+        let (id, issuer) = (lease.id, &self.hosts[lease.host]);
+        let (is_there, is_local) = (issuer.session.is_some(), issuer.gateway == gateway);
+        if self.gateways[gateway].dead {
+            return;
+        }
+        if is_there && is_local {
+            self.pass(call, false);
+        } else if !is_there || self.calls[call].verb.is_decided_on_record(&id) {
+            self.use_record(gateway, call);
+        } else if !self.mishap(10) {
+            let at = self.hop();
+            self.at(at, move |world| world.pass(call, false));
+        }
+    }
+
+    fn pass(&mut self, call: usize, multiple: bool) {
+        let Call { verb, lease, route, .. } = &self.calls[call];
+        let lease = &self.referee.leases[*lease];
+        let (host, on_own_stream) = (lease.host, *route == Route::OwnStream);
+        let request =
+            Request { verb: verb.clone(), leases: vec![lease.id], multiple, on_own_stream };
+        self.calls[call].owed_by = Some(host);
+        self.tell(host, Event::Request { id: call as u64, request });
+    }
+
+    fn use_record(&mut self, gateway: usize, call: usize) {
+        let (verb, lease) = (self.calls[call].verb.clone(), self.calls[call].lease);
+        let id = self.referee.leases[lease].id;
+        let Some(op) = verb.op(&id, &self.scenario.policy) else {
+            return self.answered(call, vec![(id, Outcome::Gone.into())]);
+        };
+        self.ask_store(gateway, vec![op], move |world, replies| {
+            let verdict = match replies {
+                _ if world.now < world.gateways[gateway].frozen_until => return,
+                Ok(replies) => verb.verdict(replies[0]),
+                Err(_) => return world.answered(call, vec![(id, Outcome::Unavailable.into())]),
+            };
+            // The time left was counted at the store, at some moment since the call was sent.
+            let spent = world.now - world.calls[call].sent;
+            let time_left = verdict.time_left.map(|left| left.saturating_sub(spent));
+            world.answered(call, vec![(id, Verdict { time_left, ..verdict })]);
+            if verb.is_decided_on_record(&id)
+                && verdict.outcome != Outcome::Gone
+                && !world.mishap(5)
+            {
+                let told = Call { verb, route: Route::Afterwards, ..world.calls[call] };
+                let (told, at) = (world.new_call(told), world.hop());
+                world.at(at, move |world| world.pass(told, false));
+            }
+        });
+    }
+
+    pub fn answered_by(&mut self, host: usize, call: usize, verdicts: Vec<(LeaseId, Verdict)>) {
+        let owed = self.calls[call].owed_by.take() == Some(host);
+        self.check(owed, format_args!("call {call} was answered twice"));
+        self.judge_slots(host, &verdicts);
+        if self.calls[call].route != Route::Afterwards {
+            self.answered(call, verdicts);
+        }
+    }
+
+    fn answered(&mut self, call: usize, verdicts: Vec<(LeaseId, Verdict)>) {
+        for (id, verdict) in &verdicts {
+            self.trace(format_args!("call {call}: {verdict:?}"));
+            self.judge_verdict(call, id, *verdict);
+        }
+        let decided = verdicts.iter().all(|(_, verdict)| verdict.outcome != Outcome::Unavailable);
+        let (was_nack, lease) =
+            (matches!(self.calls[call].verb, Verb::Nack(_)), self.calls[call].lease);
+        self.calls[call].decided = decided;
+        if decided && was_nack && self.mishap(3) {
+            self.send(lease, Verb::Ack, Route::Unary, true);
+        }
+    }
+}

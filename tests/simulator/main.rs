@@ -1,0 +1,71 @@
+//! Runs the real lease rules against a model broker, store and workers, in virtual time, and checks
+//! the promises of `docs/guarantees.md`: safety at every step, then progress once the faults stop.
+//!
+//! `SIMULATOR_SEED=7 cargo test --test simulator` replays one seed, and prints every step.
+//! `SIMULATOR_SEEDS=100000` runs more of them.
+
+mod broker;
+mod calls;
+mod faults;
+mod gateway;
+mod progress;
+mod referee;
+mod safety;
+mod scenario;
+mod store;
+mod work;
+mod workers;
+mod world;
+
+use std::{collections::BTreeSet, env, panic, thread};
+
+use world::World;
+
+const SEEDS: u64 = 2000;
+
+/// A simulator that never reaches these would pass for the wrong reason.
+const SIGHTS: &str = "Ack:Ok Ack:Late Ack:Gone Ack:Unavailable Extend:Ok Extend:Gone Nack:Ok \
+    Nack:Gone Release:Ok Expired BrokerLost ClaimLost Released Draining BrokerDown StoreDown \
+    MemoryLimit Blocked AwaitingClient Paused Abandoned Duplicate Deferred Retried Rejected \
+    AttemptsExhausted TooLarge Unreadable IdConflict multiple-ack suspect worn \
+    acked-after-its-gateway-died";
+
+fn setting(name: &str) -> Option<u64> {
+    env::var(name).ok().map(|text| text.parse().unwrap_or_else(|_| panic!("{name} is no number")))
+}
+
+/// What the seeds reached, or the first that failed.
+fn run(seeds: impl Iterator<Item = u64>) -> Result<BTreeSet<String>, u64> {
+    let mut sights = BTreeSet::new();
+    for seed in seeds {
+        sights.extend(panic::catch_unwind(|| World::run(seed, false).sights).map_err(|_| seed)?);
+    }
+    Ok(sights)
+}
+
+#[test]
+fn the_promises_hold_under_faults() {
+    if let Some(seed) = setting("SIMULATOR_SEED") {
+        return drop(World::run(seed, true));
+    }
+    let seeds = setting("SIMULATOR_SEEDS").unwrap_or(SEEDS);
+    let threads = thread::available_parallelism().map_or(1, usize::from);
+    let shares: Vec<_> = (0..threads as u64)
+        .map(|first| thread::spawn(move || run((first..seeds).step_by(threads))))
+        .collect();
+    let results: Vec<_> = shares.into_iter().map(|share| share.join().unwrap()).collect();
+    if let Some(seed) = results.iter().filter_map(|result| result.as_ref().err()).min() {
+        panic!("replay it with: SIMULATOR_SEED={seed} cargo test --test simulator");
+    }
+    let sights: BTreeSet<_> = results.into_iter().flatten().flatten().collect();
+    let missed: Vec<_> = SIGHTS.split(' ').filter(|sight| !sights.contains(*sight)).collect();
+    assert!(missed.is_empty(), "no seed reached {missed:?}");
+}
+
+#[test]
+fn a_seed_replays_exactly() {
+    for seed in 0..10 {
+        let [first, second] = [seed; 2].map(|seed| World::run(seed, false));
+        assert_eq!((first.now, first.steps, first.rng), (second.now, second.steps, second.rng));
+    }
+}

@@ -1,0 +1,171 @@
+//! What must happen in time: nothing stalls in silence, and in the end every message has its fate.
+
+use std::time::Duration;
+
+use ackgate::{
+    lease::{LeaseId, Time, Verdict},
+    proto::{Outcome, StreamState},
+};
+
+use crate::{
+    gateway::Host,
+    scenario::Nature,
+    workers::PollCall,
+    world::{World, seconds},
+};
+
+/// Longer than all the slow round trips that one hand-out can need.
+const PATIENCE: Duration = seconds(7);
+const GIVE_UP: Time = seconds(900);
+
+impl World {
+    pub fn inspect(&mut self) {
+        for host in self.live_hosts() {
+            let frozen_until = self.gateways[self.hosts[host].gateway].frozen_until;
+            if self.now > frozen_until + PATIENCE {
+                self.inspect_session(host);
+            }
+        }
+        self.check(self.now < GIVE_UP, "promise 6: some message or session never ended");
+        let unacked = self.broker.channels.iter().any(|channel| !channel.unacked.is_empty());
+        let empty = self.broker.ready.is_empty() && self.broker.retrying == 0 && !unacked;
+        if empty && self.referee.closing {
+            self.conclude();
+        } else if self.now > self.scenario.last_publication() {
+            // A copy that was still on its way calls the workers back.
+            self.referee.closing = empty;
+        }
+        if self.referee.closing {
+            (0..self.workers.len()).for_each(|worker| self.hang_up(worker));
+        }
+        self.after(seconds(1), Self::inspect);
+    }
+
+    fn inspect_session(&mut self, index: usize) {
+        let host = &self.hosts[index];
+        let session = host.session.as_ref().unwrap();
+        let holdings: Vec<_> = session.holdings(self.now).collect();
+        let overheld =
+            holdings.iter().any(|it| it.held_for > self.scenario.policy.max_hold + PATIENCE);
+        self.check(!overheld, "promise 6: a lease outlived max_hold");
+        let polls: Vec<_> =
+            self.polls.iter().filter(|call| call.open && call.host == index).collect();
+        let thawed = self.gateways[host.gateway].frozen_until;
+        let overdue =
+            polls.iter().any(|call| self.now > call.sent.max(thawed) + call.poll.wait + PATIENCE);
+        self.check(!overdue, format_args!("promise 6: a call to session {index} has no answer"));
+
+        // Whether a taker has had room for a long time, and a message that fits has waited as long.
+        let starves = |holder: u64, prefetch: u32, by_bytes: bool, since: Time| {
+            let held: Vec<_> = holdings.iter().filter(|it| it.terms.holder == holder).collect();
+            let roomy = held.len() < prefetch as usize && (held.is_empty() || !by_bytes);
+            roomy
+                && since.max(host.excused_at) + PATIENCE < self.now
+                && self.has_waited(host, held.is_empty())
+        };
+        let (stalled, hoards) = match &host.stream {
+            Some(stream) => {
+                let open = stream.state == StreamState::Flowing
+                    && !(stream.paused || stream.congested || stream.closed);
+                let (prefetch, by_bytes) =
+                    (stream.prefetch.unwrap_or(1), stream.terms.prefetch_bytes > 0);
+                (
+                    open && starves(stream.terms.holder, prefetch, by_bytes, Time::ZERO),
+                    stream.closed,
+                )
+            }
+            None => {
+                let open = session.state().0 == StreamState::Flowing
+                    && self.now > self.scenario.storm + seconds(25);
+                let mut polls = polls.iter();
+                let idle = polls.len() == 0;
+                (
+                    open && polls.any(|call| {
+                        starves(call.poll.terms.holder, call.poll.prefetch, false, call.sent)
+                    }),
+                    idle,
+                )
+            }
+        };
+        self.check(!stalled, format_args!("promise 6: session {index} stalls in silence"));
+        let hoards = hoards && host.excused_at + PATIENCE < self.now && self.waits_in(host, true);
+        self.check(!hoards, format_args!("session {index} keeps messages for nobody"));
+    }
+
+    fn has_waited(&self, host: &Host, takes_suspects: bool) -> bool {
+        let oldest = self.broker.ready.values().map(|(_, since)| *since).min();
+        oldest.is_some_and(|since| since + PATIENCE < self.now)
+            || self.waits_in(host, takes_suspects)
+    }
+
+    fn waits_in(&self, host: &Host, suspects_too: bool) -> bool {
+        let unacked =
+            host.channel.iter().flat_map(|channel| self.broker.channels[*channel].unacked.values());
+        unacked.map(|(delivery, _)| &self.broker.deliveries[*delivery]).any(|delivery| {
+            let counts = suspects_too || !delivery.letter.facts.suspect;
+            counts && !delivery.taken_up && delivery.since + PATIENCE < self.now
+        })
+    }
+
+    /// A `Lease` call comes back empty only if the queue was.
+    pub fn judge_empty_answer(&self, call: usize) {
+        let PollCall { sent, ref poll, host, .. } = self.polls[call];
+        let disturbed =
+            self.referee.suspended_until.max(self.gateways[self.hosts[host].gateway].frozen_until);
+        let passed_over = self.broker.ready.values().any(|(_, since)| *since < sent);
+        let prompt = self.now < sent + poll.wait + seconds(5);
+        let wrong = passed_over && prompt && (disturbed.is_zero() || disturbed + seconds(1) < sent);
+        self.check(!wrong, format_args!("poll {call} was told that a full queue is empty"));
+    }
+
+    /// A worker that is told GONE lets go, so a lease with no timer must not go on taking its slot.
+    pub fn judge_slots(&self, host: usize, verdicts: &[(LeaseId, Verdict)]) {
+        let session = self.hosts[host].session.as_ref().unwrap();
+        for (id, _) in verdicts.iter().filter(|(_, verdict)| verdict.outcome == Outcome::Gone) {
+            let kept = session
+                .holdings(self.now)
+                .any(|it| it.id == *id && it.terms.length.is_none() && !it.time_left.is_zero());
+            self.check(
+                !kept || session.window().is_none(),
+                "promise 6: a lease that is GONE keeps its slot",
+            );
+        }
+    }
+
+    fn conclude(&mut self) {
+        for host in self.live_hosts() {
+            if self.hosts[host].session.as_ref().is_some_and(|session| session.is_idle())
+                && self.hosts[host].inbox.is_empty()
+            {
+                let owed = self.calls.iter().position(|call| call.owed_by == Some(host));
+                self.check(owed.is_none(), format_args!("call {owed:?} has no answer"));
+                let held = self.hosts[host].session.as_ref().unwrap().held_bytes();
+                self.check(held == 0, "an idle session holds bytes");
+                self.end_session(host);
+            }
+        }
+        self.referee.satisfied = self.live_hosts().is_empty();
+        let most = self.scenario.policy.retry.max_attempts;
+        let at_most_once =
+            self.hosts.iter().any(|it| it.stream.as_ref().is_some_and(|it| it.terms.auto_ack));
+        if !self.scenario.is_calm() || at_most_once {
+            return;
+        }
+        for (index, message) in self.referee.messages.iter().enumerate() {
+            let (count, buried) = (message.hand_outs, message.dead_lettered);
+            let right = match message.nature {
+                // A killer is handed out twice before it is a suspect, and so may its neighbours be.
+                Nature::KillsItsWorker => buried && count <= most + 2,
+                Nature::FailsAlways => buried && count >= most,
+                Nature::Rejected => buried,
+                Nature::TooLarge | Nature::Unreadable => buried && count == 0,
+                Nature::Good | Nature::FailsOnce | Nature::Discarded => true,
+            };
+            let nature = message.nature;
+            self.check(
+                right,
+                format_args!("promise 6: message {index}, {nature:?}, had {count} hand-outs"),
+            );
+        }
+    }
+}

@@ -1,0 +1,236 @@
+//! What must never happen, checked as each thing happens.
+
+use std::sync::Arc;
+
+use ackgate::{
+    lease::{
+        DeadLetter, DeadReason, Destination, Facts, HandOut, LeaseId, Move, OnConflict, Terms,
+        Time, Verb, Verdict,
+    },
+    proto::{Outcome, RevokeReason},
+};
+
+use crate::{
+    broker::{Delivery, Letter},
+    calls::{Call, Route},
+    referee::Lease,
+    scenario::Nature,
+    world::{World, millis, seconds},
+};
+
+impl World {
+    /// The broker was told to forget this delivery.
+    pub fn judge_removal(&mut self, delivery: usize) {
+        let Delivery { letter, expendable, .. } = self.broker.deliveries[delivery];
+        let any_body = self.scenario.policy.on_conflict == OnConflict::Drop;
+        let duplicate = letter.facts.print.is_some_and(|print| {
+            let mut acks = self.referee.acks.iter();
+            acks.any(|(key, body, _)| *key == print.key && (any_body || *body == print.body))
+        });
+        // A nack that the store forgot cannot stop the ack after it.
+        let unsure = letter.facts.print.is_some() && !self.referee.remembers(Time::ZERO);
+        let acked_after_nack = || {
+            self.calls.iter().any(|call| {
+                call.after_nack && self.referee.leases[call.lease].id.print == letter.facts.print
+            })
+        };
+        let allowed = expendable || duplicate || (unsure && acked_after_nack());
+        self.check(allowed, format_args!("promise 1: delivery {delivery} was acked, and is lost"));
+    }
+
+    pub fn judge_rejection(&mut self, delivery: usize) {
+        let allowed = self.scenario.policy.dead_letter == DeadLetter::Broker;
+        self.check(
+            allowed,
+            format_args!("promise 1: delivery {delivery} was rejected, and is lost"),
+        );
+        self.judge_dead_letter(delivery, None);
+    }
+
+    pub fn judge_copy(&mut self, delivery: usize, plan: &Move) {
+        let (before, most) = (
+            self.broker.deliveries[delivery].letter.facts,
+            self.scenario.policy.retry.max_attempts,
+        );
+        let counted = (before.failures..=before.failures + 1).contains(&plan.failures);
+        let exhausted = matches!(
+            plan.to,
+            Destination::Dead(DeadReason::AttemptsExhausted | DeadReason::TooLarge)
+        );
+        let in_time = match plan.to {
+            Destination::Retry(_) => plan.failures < most,
+            Destination::Dead(_) => !exhausted || (plan.failures == most && plan.failure.is_some()),
+        };
+        self.check(
+            counted && in_time,
+            format_args!("promise 6: attempts are miscounted in {plan:?}"),
+        );
+        if let Destination::Dead(reason) = plan.to {
+            self.judge_dead_letter(delivery, Some(reason));
+        }
+        if before.delivery_count >= 10 {
+            self.saw("worn");
+        }
+    }
+
+    fn judge_dead_letter(&mut self, delivery: usize, reason: Option<DeadReason>) {
+        let Letter { message, facts } = self.broker.deliveries[delivery].letter;
+        let mut acks = self.referee.acks.iter();
+        let conflicts = facts
+            .print
+            .is_some_and(|it| acks.any(|(key, body, _)| *key == it.key && *body != it.body));
+        let deserved = match self.referee.messages[message].nature {
+            Nature::FailsAlways | Nature::KillsItsWorker => Some(DeadReason::AttemptsExhausted),
+            Nature::Rejected => Some(DeadReason::Rejected),
+            Nature::TooLarge => Some(DeadReason::TooLarge),
+            Nature::Unreadable => Some(DeadReason::Unreadable),
+            Nature::Good => conflicts.then_some(DeadReason::IdConflict),
+            // One failure of its own, and two deaths beside it, can be all of three attempts.
+            Nature::FailsOnce => {
+                Some(DeadReason::AttemptsExhausted).filter(|_| facts.suspect || facts.failures > 0)
+            }
+            Nature::Discarded => None,
+        };
+        let just = deserved.is_some() && (reason.is_none() || reason == deserved);
+        let broken = format_args!("promise 6: delivery {delivery} was dead-lettered as {reason:?}");
+        self.check(just || !self.scenario.is_calm(), broken);
+        self.referee.messages[message].dead_lettered = true;
+    }
+
+    /// Returns the new lease, unless it is `auto_ack`.
+    pub fn judge_hand_out(
+        &mut self,
+        host: usize,
+        worker: usize,
+        terms: &Arc<Terms>,
+        prefetch: u32,
+        hand_out: HandOut<usize>,
+    ) -> Option<usize> {
+        let (delivery, now) = (hand_out.message, self.now);
+        let Delivery { letter, taken_up, .. } = self.broker.deliveries[delivery];
+        self.check(!taken_up, "promise 3: one delivery was taken up twice");
+        self.check(hand_out.wire_bytes <= terms.max_response_bytes, "a response is too large");
+        self.broker.deliveries[delivery].taken_up = true;
+        self.broker.deliveries[delivery].expendable = terms.auto_ack;
+        self.referee.messages[letter.message].hand_outs += 1;
+        self.hosts[host].excused_at = now;
+        let id = hand_out.lease?;
+        self.judge_prefetch(host, terms, prefetch, letter.facts);
+        let granted = self.referee.granted.get(&id.token).copied();
+        self.judge_exclusion(&id, granted);
+
+        let granted = granted.unwrap_or(now);
+        let prompt = now < granted + millis(10) && !self.is_troubled(self.hosts[host].gateway);
+        let channel = self.hosts[host].channel;
+        let lease = Lease {
+            id,
+            delivery,
+            host,
+            channel,
+            worker,
+            terms: terms.clone(),
+            deadline: terms.length.map_or(Time::MAX, |length| now + length),
+            pinned_until: Time::ZERO,
+            claim_until: if prompt { Time::MAX } else { granted + self.length(terms) },
+            // It runs from the offer, which is a store round trip earlier.
+            hold_until: granted + self.scenario.policy.max_hold - seconds(2),
+            over: id.print.is_none() && channel.is_none_or(|it| self.broker.channels[it].closed),
+            nacked: false,
+            forgotten: id.print.is_some() && !self.referee.remembers(granted),
+        };
+        let index = self.referee.leases.len();
+        self.trace(format_args!("lease {index} is {}, of delivery {delivery}", id.token));
+        self.referee.leases.push(lease);
+        let reused = self.referee.by_token.insert(id.token, index).is_some();
+        self.check(!reused, "promise 5: a token was used twice");
+        Some(index)
+    }
+
+    fn judge_prefetch(&mut self, host: usize, terms: &Terms, prefetch: u32, facts: Facts) {
+        let held = self.referee.leases.iter().filter(|lease| {
+            lease.host == host && lease.terms.holder == terms.holder && lease.lasts(self.now)
+        });
+        let held: Vec<_> =
+            held.map(|lease| self.broker.deliveries[lease.delivery].letter.facts).collect();
+        let bytes = held.iter().map(|facts| facts.body_bytes).sum::<u64>() + facts.body_bytes;
+        let fits = held.is_empty() || terms.prefetch_bytes == 0 || bytes <= terms.prefetch_bytes;
+        self.check(held.len() < prefetch as usize && fits, "promise 4: prefetch was exceeded");
+        if facts.suspect {
+            self.check(held.iter().all(|facts| !facts.suspect), "promise 6: two suspects at once");
+            self.saw("suspect");
+        }
+    }
+
+    fn judge_exclusion(&self, id: &LeaseId, granted: Option<Time>) {
+        let Some(print) = id.print.filter(|_| !self.referee.waived) else { return };
+        self.check(granted.is_some(), "promise 3: a keyed message was handed out with no claim");
+        if granted.is_some_and(|granted| self.referee.remembers(granted)) {
+            let done = self.referee.done.get(&print.key).is_some_and(|at| Some(*at) < granted);
+            self.check(!done, "promise 2: a message was handed out after its ack");
+            let rival = self.referee.leases.iter().position(|lease| {
+                lease.id.print.is_some_and(|other| other.key == print.key) && lease.lasts(self.now)
+            });
+            self.check(rival.is_none(), format_args!("promise 3: lease {rival:?} still lasts"));
+        }
+    }
+
+    pub fn judge_revocation(&mut self, leases: &[LeaseId], reason: RevokeReason) {
+        self.saw(reason);
+        for id in leases {
+            let index = self.referee.by_token[&id.token];
+            let early = self.referee.leases[index].lasts(self.now) && !self.referee.waived;
+            self.check(!early, format_args!("promise 3: lease {index} was cut short: {reason:?}"));
+            self.referee.leases[index].over = true;
+        }
+    }
+
+    pub fn judge_verdict(
+        &mut self,
+        call: usize,
+        id: &LeaseId,
+        Verdict { outcome, time_left }: Verdict,
+    ) {
+        let (index, now) = (self.referee.by_token[&id.token], self.now);
+        let Call { ref verb, route, sent, after_nack, .. } = self.calls[call];
+        let (verb, lease) = (verb.clone(), &self.referee.leases[index]);
+        let (key, host) = (id.print.map(|print| print.key), lease.host);
+        let reliable = key.is_some() && self.referee.remembers(Time::ZERO);
+        let rival_acked =
+            self.referee.acks.iter().any(|(it, _, token)| Some(*it) == key && *token != id.token);
+        let wrong = match (&verb, outcome) {
+            (Verb::Ack, Outcome::Ok | Outcome::Late) if after_nack => {
+                reliable && !rival_acked && !self.was_acked(id)
+            }
+            (Verb::Ack, Outcome::Gone) => reliable && !lease.nacked,
+            (Verb::Ack, Outcome::Late) => {
+                reliable && !rival_acked && !lease.nacked && lease.is_in_time(now)
+            }
+            (Verb::Extend(_), Outcome::Gone) => reliable && !rival_acked && lease.lasts(now),
+            _ => false,
+        };
+        self.check(!wrong, format_args!("promise 3: {verb:?} of lease {index} was {outcome:?}"));
+
+        let dropped = self.hosts[host].stream.as_ref().is_some_and(|stream| stream.closed);
+        let lease = &mut self.referee.leases[index];
+        match (time_left, route) {
+            (Some(_), Route::OwnStream) if dropped || lease.terms.length.is_none() => {}
+            (Some(left), Route::OwnStream) => lease.deadline = lease.deadline.max(now + left),
+            (Some(left), _) => lease.pinned_until = lease.pinned_until.max(now + left),
+            (None, _) => lease.over |= outcome == Outcome::Gone,
+        }
+        if let (Verb::Ack, Outcome::Ok | Outcome::Late, Some(key)) = (&verb, outcome, key) {
+            if self.referee.remembers(sent) {
+                self.referee.done.entry(key).or_insert(now);
+            }
+            if outcome == Outcome::Ok && self.gateways[self.hosts[host].gateway].dead {
+                self.saw("acked-after-its-gateway-died");
+            }
+        }
+        let verb = format!("{verb:?}");
+        self.saw(format_args!("{}:{outcome:?}", verb.split('(').next().unwrap()));
+    }
+
+    fn was_acked(&self, id: &LeaseId) -> bool {
+        self.referee.acks.iter().any(|(.., token)| *token == id.token)
+    }
+}

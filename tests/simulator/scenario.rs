@@ -1,0 +1,145 @@
+//! What a seed chooses before its run: the settings, and the messages.
+
+use std::{sync::Arc, time::Duration};
+
+use ackgate::lease::{
+    DeadLetter, Facts, Fingerprint, OnConflict, OnOutage, Policy, Retry, Time, Timers,
+};
+use fastrand::Rng;
+
+use crate::{
+    broker::Letter,
+    world::{World, millis, seconds},
+};
+
+pub const MAX_RESPONSE_BYTES: u64 = 10_000;
+
+#[derive(Debug)]
+pub struct Scenario {
+    pub policy: Arc<Policy>,
+    pub timers: Timers,
+    pub gateways: usize,
+    pub workers: usize,
+    /// Faults start, and workers misbehave, until this moment.
+    pub storm: Time,
+    /// Many small messages, and workers that take them in bulk.
+    pub bulk: bool,
+    /// Out of ten messages.
+    keyed: u32,
+}
+
+/// What becomes of a message at a worker.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Nature {
+    Good,
+    FailsOnce,
+    FailsAlways,
+    Rejected,
+    Discarded,
+    KillsItsWorker,
+    TooLarge,
+    Unreadable,
+}
+
+pub fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
+    choices[rng.usize(..choices.len())]
+}
+
+impl Scenario {
+    pub fn new(rng: &mut Rng) -> Self {
+        let policy = Policy {
+            max_hold: seconds(pick(rng, &[20, 45])),
+            max_prefetch: pick(rng, &[4, 1000]),
+            retry: Retry { max_attempts: rng.u32(3..6), delays: vec![millis(100), seconds(1)] },
+            dead_letter: if rng.u32(..8) == 0 { DeadLetter::Broker } else { DeadLetter::Queue },
+            on_conflict: if rng.u32(..8) == 0 { OnConflict::Drop } else { OnConflict::DeadLetter },
+            on_outage: if rng.u32(..6) == 0 { OnOutage::Deliver } else { OnOutage::Pause },
+            ..Policy::default()
+        };
+        let read_ahead = seconds(pick(rng, &[1, 60, 60]));
+        Self {
+            policy: Arc::new(policy),
+            timers: Timers {
+                grace: seconds(10),
+                store: seconds(1),
+                read_ahead,
+                ..Timers::default()
+            },
+            gateways: rng.usize(1..=3),
+            workers: rng.usize(1..=4),
+            storm: seconds(pick(rng, &[0, 3, 8, 20, 20])),
+            bulk: rng.u32(..25) == 0,
+            keyed: pick(rng, &[0, 7, 10, 10]),
+        }
+    }
+
+    /// Nothing goes wrong but the messages themselves, so their attempts can be counted exactly.
+    pub fn is_calm(&self) -> bool {
+        self.storm.is_zero()
+    }
+
+    pub fn last_publication(&self) -> Duration {
+        self.storm.max(seconds(2))
+    }
+}
+
+impl World {
+    pub fn plan_publications(&mut self) {
+        let count = if self.scenario.bulk { 160 } else { self.rng.usize(4..24) };
+        let (mut at, mut killers) = (Time::ZERO, 0);
+        let latest = self.scenario.last_publication().as_millis() as u64;
+        for key in 0..count {
+            if self.one_in(if self.scenario.bulk { 100 } else { 4 }) {
+                at = millis(self.rng.u64(..latest));
+            }
+            let mut nature = self.choose_nature();
+            killers += u32::from(nature == Nature::KillsItsWorker);
+            // Each killer can cost a neighbour two attempts.
+            if nature == Nature::KillsItsWorker && killers > 1 && self.scenario.is_calm() {
+                nature = Nature::Good;
+            }
+            let print = Fingerprint { key: [key as u8; 12], body: 0 };
+            let print = (self.rng.u32(..10) < self.scenario.keyed).then_some(print);
+            self.plan_publication(at, nature, print);
+            if nature == Nature::Good && self.one_in(4) {
+                let body = self.one_in(4).into();
+                let later = millis(pick(&mut self.rng, &[0, 20, 500, latest]));
+                let again = (at + later).min(millis(latest));
+                self.plan_publication(
+                    again,
+                    nature,
+                    print.map(|print| Fingerprint { body, ..print }),
+                );
+            }
+        }
+    }
+
+    fn choose_nature(&mut self) -> Nature {
+        match self.rng.u32(..if self.scenario.bulk { 300 } else { 30 }) {
+            0 | 1 => Nature::FailsOnce,
+            2 => Nature::FailsAlways,
+            3 => Nature::Rejected,
+            4 => Nature::Discarded,
+            5 => Nature::KillsItsWorker,
+            6 if self.rng.bool() => Nature::TooLarge,
+            6 => Nature::Unreadable,
+            _ => Nature::Good,
+        }
+    }
+
+    fn plan_publication(&mut self, at: Time, nature: Nature, print: Option<Fingerprint>) {
+        let body_bytes = match nature {
+            Nature::TooLarge => MAX_RESPONSE_BYTES,
+            _ if self.scenario.bulk => 10,
+            _ => pick(&mut self.rng, &[0, 100, 100, 4000]),
+        };
+        let (wire_bytes, unreadable) = (body_bytes + 50, nature == Nature::Unreadable);
+        // Some were already taken and given back by other consumers.
+        let delivery_count = if self.mishap(15) { self.rng.u32(1..10) } else { 0 };
+        let redelivered = delivery_count > 0;
+        let facts = Facts { print, body_bytes, wire_bytes, unreadable, ..Facts::default() };
+        let facts = Facts { delivery_count, redelivered, ..facts };
+        let message = self.referee.publish(nature);
+        self.at(at, move |world| world.enqueue(Letter { message, facts }));
+    }
+}

@@ -1,0 +1,216 @@
+//! Workers: how they take messages, by a stream or by `Lease` calls, and how they die.
+
+use std::{sync::Arc, time::Duration};
+
+use ackgate::{
+    lease::{Event, HandOut, Poll, Refusal, Terms, Time},
+    proto::StreamState,
+};
+
+use crate::{
+    gateway::Stream,
+    scenario::{MAX_RESPONSE_BYTES, pick},
+    world::{Wire, World, millis, seconds},
+};
+
+pub struct Worker {
+    terms: Arc<Terms>,
+    prefetch: u32,
+    /// Counts its deaths.
+    pub life: u32,
+    pub frozen_until: Time,
+    pub host: Option<usize>,
+    polls: bool,
+}
+
+pub struct PollCall {
+    pub worker: usize,
+    pub host: usize,
+    pub poll: Poll,
+    pub sent: Time,
+    pub open: bool,
+}
+
+impl World {
+    pub fn hire_worker(&mut self) {
+        let (worker, polls) = (self.workers.len(), self.one_in(3));
+        let length =
+            Some(seconds(pick(&mut self.rng, &[1, 3]))).filter(|_| polls || self.rng.bool());
+        let terms = Terms {
+            holder: worker as u64,
+            client: String::new(),
+            length,
+            linger: seconds(if polls { 0 } else { pick(&mut self.rng, &[0, 0, 2, 12]) }),
+            prefetch_bytes: if !polls && self.one_in(5) { 4100 } else { 0 },
+            max_response_bytes: MAX_RESPONSE_BYTES,
+            auto_ack: !polls && self.one_in(20),
+            retry: self.scenario.policy.retry.clone(),
+        };
+        let prefetch = if self.scenario.bulk { 80 } else { pick(&mut self.rng, &[1, 2, 3, 5, 20]) };
+        let (terms, frozen_until) = (Arc::new(terms), Time::ZERO);
+        self.workers.push(Worker { terms, prefetch, life: 0, frozen_until, host: None, polls });
+        self.connect_soon(worker);
+    }
+
+    /// Does this later, unless the worker dies first. A frozen one does it when it thaws.
+    pub fn as_worker(
+        &mut self,
+        worker: usize,
+        delay: Duration,
+        step: impl FnOnce(&mut Self) + 'static,
+    ) {
+        let life = self.workers[worker].life;
+        self.after(delay, move |world| world.when_thawed(worker, life, Box::new(step)));
+    }
+
+    fn when_thawed(&mut self, worker: usize, life: u32, step: Box<dyn FnOnce(&mut Self)>) {
+        match self.workers[worker].frozen_until {
+            _ if self.workers[worker].life != life => {}
+            until if self.now < until => {
+                self.at(until, move |world| world.when_thawed(worker, life, step))
+            }
+            _ => step(self),
+        }
+    }
+
+    fn connect_soon(&mut self, worker: usize) {
+        let delay = millis(self.rng.u64(..400));
+        self.as_worker(worker, delay, move |world| world.connect(worker));
+    }
+
+    fn connect(&mut self, worker: usize) {
+        let Some(gateway) = self.any_gateway().filter(|_| !self.referee.closing) else {
+            return self.connect_soon(worker);
+        };
+        let Worker { ref terms, prefetch, polls, .. } = self.workers[worker];
+        if polls {
+            // A client holds one suspect on each replica, so exact blame needs it to keep to one.
+            return self.poll(worker, if self.scenario.is_calm() { 0 } else { gateway });
+        }
+        let stream = Stream {
+            worker,
+            terms: terms.clone(),
+            prefetch: None,
+            paused: false,
+            congested: false,
+            state: StreamState::Flowing,
+            closed: false,
+            to_gateway: Wire::default(),
+        };
+        self.workers[worker].host = Some(self.start_session(gateway, Some((stream, prefetch))));
+    }
+
+    pub fn kill_worker(&mut self, worker: usize) {
+        self.trace(format_args!("worker {worker} dies"));
+        self.hang_up(worker);
+        self.workers[worker].life += 1;
+        self.connect_soon(worker);
+    }
+
+    pub fn hang_up(&mut self, worker: usize) {
+        for call in 0..self.polls.len() {
+            if self.polls[call].worker == worker && self.polls[call].open {
+                self.post(self.polls[call].host, Event::PollCancelled { id: call as u64 });
+                self.polls[call].open = false;
+                self.connect_soon(worker);
+            }
+        }
+        if let Some(host) = self.workers[worker].host {
+            self.witness_drop(host);
+            let at = self.hop();
+            let at = self.stream(host).to_gateway.carry(at);
+            self.at(at, move |world| world.tell(host, Event::Dropped));
+            self.stream_closed(host);
+        }
+    }
+
+    pub fn stream_closed(&mut self, host: usize) {
+        if let Some(stream) = self.hosts[host].stream.as_mut().filter(|stream| !stream.closed) {
+            stream.closed = true;
+            let worker = stream.worker;
+            self.reconnect(worker, host);
+        }
+    }
+
+    fn reconnect(&mut self, worker: usize, from: usize) {
+        if self.workers[worker].host.take_if(|host| *host == from).is_some() {
+            self.connect_soon(worker);
+        }
+    }
+
+    /// Sends a request on a stream.
+    pub fn on_stream(&mut self, host: usize, arrive: impl FnOnce(&mut Self) + 'static) {
+        let at = self.hop();
+        let at = self.stream(host).to_gateway.carry(at);
+        self.at(at, move |world| {
+            world.tell(host, Event::Heard);
+            arrive(world);
+        });
+    }
+
+    pub fn noticed(&mut self, host: usize, state: StreamState) {
+        self.saw(state);
+        self.hosts[host].excused_at = self.now;
+        self.stream(host).state = state;
+        let worker = self.stream(host).worker;
+        if state == StreamState::AwaitingClient {
+            self.as_worker(worker, seconds(1), move |world| world.on_stream(host, |_| {}));
+        }
+    }
+
+    pub fn delivered(&mut self, host: usize, hand_outs: Vec<HandOut<usize>>) {
+        let Stream { worker, ref terms, prefetch, paused, state, closed, .. } = *self.stream(host);
+        let terms = terms.clone();
+        self.check(prefetch.is_some() && !paused, "promise 4: a delivery to a paused stream");
+        let stopped = matches!(state, StreamState::Draining | StreamState::Paused);
+        self.check(
+            !stopped || terms.auto_ack,
+            format_args!("a delivery after the notice {state:?}"),
+        );
+        for hand_out in hand_outs {
+            if let Some(lease) =
+                self.judge_hand_out(host, worker, &terms, prefetch.unwrap(), hand_out)
+            {
+                match closed {
+                    true => self.witness_drop(host),
+                    false => self.start_work(lease),
+                }
+            }
+        }
+    }
+
+    fn poll(&mut self, worker: usize, gateway: usize) {
+        let host =
+            self.gateways[gateway].poll_host.unwrap_or_else(|| self.start_session(gateway, None));
+        self.gateways[gateway].poll_host = Some(host);
+        let Worker { ref terms, prefetch, .. } = self.workers[worker];
+        let max_messages = if self.scenario.bulk { 35 } else { pick(&mut self.rng, &[1, 3, 10]) };
+        let wait = millis(pick(&mut self.rng, &[0, 300, 5000, 20_000]));
+        let poll = Poll { terms: terms.clone(), prefetch, max_messages, wait };
+        self.tell(host, Event::Poll { id: self.polls.len() as u64, poll: poll.clone() });
+        self.polls.push(PollCall { worker, host, poll, sent: self.now, open: true });
+    }
+
+    pub fn polled(&mut self, call: usize, result: Result<Vec<HandOut<usize>>, Refusal>) {
+        let was_open = std::mem::replace(&mut self.polls[call].open, false);
+        let PollCall { worker, host, ref poll, .. } = self.polls[call];
+        let Poll { terms, prefetch, max_messages, .. } = poll.clone();
+        self.hosts[host].excused_at = self.now;
+        if result.as_ref().is_ok_and(Vec::is_empty) {
+            self.judge_empty_answer(call);
+        }
+        let hand_outs = result.unwrap_or_default();
+        let bytes: u64 = hand_outs.iter().map(|hand_out| hand_out.wire_bytes).sum();
+        let fits = hand_outs.len() <= max_messages as usize && bytes <= MAX_RESPONSE_BYTES;
+        self.check(fits, "promise 4: a call got more than it asked for");
+        for hand_out in hand_outs {
+            match self.judge_hand_out(host, worker, &terms, prefetch, hand_out) {
+                Some(lease) if was_open => self.start_work(lease),
+                _ => {}
+            }
+        }
+        if was_open {
+            self.connect_soon(worker);
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! All that exists in one run, its virtual clock, and its one source of chance.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt::{Debug, Display},
+    ops::Range,
+    time::Duration,
+};
+
+use ackgate::lease::Time;
+use fastrand::Rng;
+
+use crate::{
+    broker::Broker,
+    calls::Call,
+    gateway::{Gateway, Host},
+    referee::Referee,
+    scenario::Scenario,
+    store::Store,
+    workers::{PollCall, Worker},
+};
+
+/// No run that makes progress takes this many steps.
+const MAX_STEPS: u64 = 60_000;
+
+type Step = Box<dyn FnOnce(&mut World)>;
+
+pub struct World {
+    pub seed: u64,
+    pub rng: Rng,
+    pub now: Time,
+    pub steps: u64,
+    pub verbose: bool,
+    pub sights: BTreeSet<String>,
+    agenda: BTreeMap<(Time, u64), Step>,
+
+    pub scenario: Scenario,
+    pub broker: Broker,
+    pub store: Store,
+    pub referee: Referee,
+    // These only grow, so an index names one for good.
+    pub gateways: Vec<Gateway>,
+    pub hosts: Vec<Host>,
+    pub workers: Vec<Worker>,
+    pub calls: Vec<Call>,
+    pub polls: Vec<PollCall>,
+}
+
+pub const fn millis(count: u64) -> Duration {
+    Duration::from_millis(count)
+}
+
+pub const fn seconds(count: u64) -> Duration {
+    Duration::from_secs(count)
+}
+
+/// One direction of a connection: nothing overtakes.
+#[derive(Default)]
+pub struct Wire(Time);
+
+impl Wire {
+    pub fn carry(&mut self, earliest: Time) -> Time {
+        self.0 = self.0.max(earliest);
+        self.0
+    }
+}
+
+impl World {
+    pub fn run(seed: u64, verbose: bool) -> Self {
+        let mut rng = Rng::with_seed(seed);
+        let mut world = Self {
+            scenario: Scenario::new(&mut rng),
+            seed,
+            rng,
+            now: Time::ZERO,
+            steps: 0,
+            verbose,
+            sights: BTreeSet::new(),
+            agenda: BTreeMap::new(),
+            broker: Broker::default(),
+            store: Store::default(),
+            referee: Referee::default(),
+            gateways: Vec::new(),
+            hosts: Vec::new(),
+            workers: Vec::new(),
+            calls: Vec::new(),
+            polls: Vec::new(),
+        };
+        world.trace(format_args!("{:#?}", world.scenario));
+        world.begin();
+        while !world.referee.satisfied {
+            let ((at, _), step) = world.agenda.pop_first().expect("an inspection is always due");
+            world.now = at;
+            step(&mut world);
+        }
+        world
+    }
+
+    fn begin(&mut self) {
+        for _ in 0..self.scenario.gateways {
+            self.start_gateway();
+        }
+        for _ in 0..self.scenario.workers {
+            self.hire_worker();
+        }
+        self.plan_publications();
+        self.plan_faults();
+        self.inspect();
+    }
+
+    pub fn at(&mut self, at: Time, step: impl FnOnce(&mut Self) + 'static) {
+        self.steps += 1;
+        self.check(self.steps < MAX_STEPS, "promise 6: a hot loop");
+        self.agenda.insert((at.max(self.now), self.steps), Box::new(step));
+    }
+
+    pub fn after(&mut self, delay: Duration, step: impl FnOnce(&mut Self) + 'static) {
+        self.at(self.now + delay, step);
+    }
+
+    pub fn within(&mut self, range: Range<u64>, step: impl FnOnce(&mut Self) + 'static) {
+        let delay = millis(self.rng.u64(range));
+        self.after(delay, step);
+    }
+
+    /// When something sent now crosses the network.
+    pub fn hop(&mut self) -> Time {
+        let most = if self.mishap(20) { 150_000 } else { 3000 };
+        self.now + Duration::from_micros(self.rng.u64(100..most))
+    }
+
+    pub fn one_in(&mut self, odds: u32) -> bool {
+        self.rng.u32(..odds) == 0
+    }
+
+    /// A chance that ends with the storm.
+    pub fn mishap(&mut self, odds: u32) -> bool {
+        self.now < self.scenario.storm && self.one_in(odds)
+    }
+
+    #[track_caller]
+    pub fn check(&self, holds: bool, broken: impl Display) {
+        assert!(holds, "seed {} at {:?}: {broken}", self.seed, self.now);
+    }
+
+    pub fn trace(&self, line: impl Display) {
+        if self.verbose {
+            println!("{:10.4} {line}", self.now.as_secs_f64());
+        }
+    }
+
+    /// Records that the run reached this, by its name less any fields.
+    pub fn saw(&mut self, sight: impl Debug) {
+        let mut name = format!("{sight:?}").replace('"', "");
+        name.truncate(name.find(['(', ' ']).unwrap_or(name.len()));
+        self.sights.insert(name);
+    }
+}

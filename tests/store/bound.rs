@@ -1,0 +1,70 @@
+//! What the in-process store gives up when it is full.
+
+use ackgate::lease::{Action, Reply};
+
+use crate::{ACK, HOUR, MOMENT, NACK, Records, TAKE, claim, op, pause};
+
+const LIMIT: u32 = 100;
+const MANY: u32 = 5000;
+
+async fn small_store() -> Records {
+    Records::open(&[("LIMITS_LOCAL_RECORDS", &LIMIT.to_string())]).await
+}
+
+async fn on_each(
+    records: &Records,
+    keys: impl Iterator<Item = u32>,
+    token: u64,
+    action: Action,
+) -> Vec<Reply> {
+    records.apply(&keys.map(|key| op(key, token, action)).collect::<Vec<_>>()).await
+}
+
+#[tokio::test]
+async fn the_oldest_done_records_make_room() {
+    let records = small_store().await;
+    on_each(&records, 0..MANY, 1, TAKE).await;
+
+    let replies = on_each(&records, 0..MANY, 2, Action::Release).await;
+
+    let (forgotten, kept) = replies.split_at((MANY - LIMIT) as usize);
+    assert!(forgotten.iter().all(|reply| *reply == Reply::Ok));
+    assert!(kept.iter().all(|reply| matches!(reply, Reply::Done { .. })));
+}
+
+#[tokio::test]
+async fn a_key_that_is_done_again_is_not_forgotten_with_its_first_record() {
+    let records = small_store().await;
+    records.apply(&[op(1, 1, TAKE), op(0, 1, Action::Take { window: MOMENT })]).await;
+    pause().await;
+    records.expect(&[(2, TAKE, Reply::Ok)]).await;
+
+    on_each(&records, 2..=LIMIT, 1, TAKE).await;
+
+    records.expect(&[(2, ACK, Reply::Done { mine: true, same_body: true })]).await;
+}
+
+#[tokio::test]
+async fn claims_are_never_given_up() {
+    let records = small_store().await;
+    on_each(&records, 0..MANY, 1, claim(HOUR)).await;
+    on_each(&records, MANY..2 * MANY, 1, TAKE).await;
+
+    let replies = on_each(&records, 0..MANY, 2, claim(HOUR)).await;
+
+    assert!(replies.iter().all(|reply| *reply == Reply::Busy));
+}
+
+#[tokio::test]
+async fn nacks_do_not_pile_up() {
+    let records = small_store().await;
+    for key in 0..MANY {
+        records.apply(&[op(key, 1, NACK)]).await;
+    }
+
+    let replies = on_each(&records, 0..MANY, 1, ACK).await;
+
+    // They are swept out in bulk, so up to a sweep's worth stay.
+    let remembered = replies.iter().filter(|reply| **reply == Reply::Gone).count();
+    assert!((1..=1024).contains(&remembered), "{remembered} nacks are remembered");
+}

@@ -1,0 +1,80 @@
+//! Records in Redis are a stored format: `docs/formats.md`. A change here breaks running systems.
+
+use ackgate::lease::{Action, Key, Op, Reply};
+use bytes::Buf;
+use redis::Commands;
+
+use crate::{ACK, HOUR, NACK, Records, claim, redis_url};
+
+const HOUR_MILLIS: u64 = 3_600_000;
+const TOKEN: u64 = 0x1112_1314_1516_1718;
+const DONE: &[u8] = b"\x01D\x11\x12\x13\x14\x15\x16\x17\x18\xef\x08\x86\xcb\xc2\xe4\x8f\x11";
+
+fn order(token: u64, action: Action) -> Op {
+    Op { print: Key("order-42".to_owned()).fingerprint(br#"{"total":7}"#), token, action }
+}
+
+/// With a connection of the test's own, and the name of the order's record.
+async fn open() -> (Records, redis::Connection, String) {
+    let records = Records::in_redis().await;
+    let name = format!("{}:{{fO}}hokebU3k5jukxJY4", records.namespace);
+    (records, redis::Client::open(redis_url()).unwrap().get_connection().unwrap(), name)
+}
+
+fn hours(millis: u64) -> u64 {
+    millis.div_ceil(HOUR_MILLIS)
+}
+
+#[tokio::test]
+async fn a_done_record() {
+    let (records, mut redis, name) = open().await;
+    records.apply(&[order(TOKEN, ACK)]).await;
+
+    assert_eq!(redis.get::<_, Vec<u8>>(&name).unwrap(), DONE);
+    assert_eq!(hours(redis.pttl(&name).unwrap()), 1);
+}
+
+#[tokio::test]
+async fn an_open_record() {
+    let (records, mut redis, name) = open().await;
+    let pin = Action::Claim { ttl: 2 * HOUR, length: 7 * HOUR, hold: 5 * HOUR, pin: true };
+    records.apply(&[order(9, NACK), order(TOKEN, pin), order(TOKEN, claim(3 * HOUR))]).await;
+
+    let value: Vec<u8> = redis.get(&name).unwrap();
+    let (seconds, micros): (u64, u64) = redis::cmd("TIME").query(&mut redis).unwrap();
+    let (now, mut rest) = (seconds * 1000 + micros / 1000, &value[..]);
+    assert_eq!((rest.get_u8(), rest.get_u8(), rest.get_u64()), (1, b'O', TOKEN));
+    let [claimed, pinned, length, hold, nacks] = [6; 5].map(|bytes| rest.get_uint(bytes));
+    assert_eq!([claimed, pinned, hold, nacks].map(|until| hours(until - now)), [3, 2, 5, 1]);
+    assert_eq!((length, rest), (7 * HOUR_MILLIS, &9u64.to_be_bytes()[..]));
+    assert_eq!(hours(redis.pttl(&name).unwrap()), 3);
+}
+
+#[tokio::test]
+async fn a_released_claim_leaves_nothing() {
+    let (records, mut redis, name) = open().await;
+    records.apply(&[order(TOKEN, claim(HOUR))]).await;
+    assert!(redis.exists::<_, bool>(&name).unwrap());
+
+    records.apply(&[order(TOKEN, Action::Release)]).await;
+    assert!(!redis.exists::<_, bool>(&name).unwrap());
+}
+
+#[tokio::test]
+async fn a_record_from_an_earlier_process_is_read() {
+    let (records, mut redis, name) = open().await;
+    redis.set::<_, _, ()>(&name, DONE).unwrap();
+
+    let replies = records.apply(&[order(TOKEN, claim(HOUR))]).await;
+    assert_eq!(replies, [Reply::Done { mine: true, same_body: true }]);
+}
+
+#[tokio::test]
+async fn a_record_of_a_later_version_is_refused_and_kept() {
+    let (records, mut redis, name) = open().await;
+    redis.set::<_, _, ()>(&name, "\x02D").unwrap();
+
+    let error = records.store.apply(&records.scope, &[order(TOKEN, ACK)]).await.unwrap_err();
+    assert!(error.contains("a format that this release of ackgate does not know"), "{error}");
+    assert_eq!(redis.get::<_, String>(&name).unwrap(), "\x02D");
+}

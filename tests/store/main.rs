@@ -1,0 +1,108 @@
+//! One suite for both stores. Redis is the one that `ACKGATE_TEST_REDIS_URL` names; `./dev test`
+//! starts it. Lasting times are hours, so that no test depends on speed.
+
+mod agreement;
+mod bound;
+mod format;
+mod rules;
+
+use std::{env, time::Duration};
+
+use ackgate::{
+    config::{Config, Inputs},
+    lease::{Action, Fingerprint, Op, Reply, Scope},
+    store::Store,
+};
+
+const HOUR: Duration = Duration::from_secs(3600);
+/// Sure to have passed after [`pause`].
+const MOMENT: Duration = Duration::from_millis(2);
+
+const ACK: Action = Action::Ack { window: HOUR };
+const NACK: Action = Action::Nack { remember: HOUR };
+const TAKE: Action = Action::Take { window: HOUR };
+
+fn claim(ttl: Duration) -> Action {
+    Action::Claim { ttl, length: HOUR, hold: 5 * HOUR, pin: false }
+}
+
+async fn pause() {
+    tokio::time::sleep(3 * MOMENT).await;
+}
+
+fn op(key: u32, token: u64, action: Action) -> Op {
+    let mut print = Fingerprint { key: [0; 12], body: 0 };
+    print.key[..4].copy_from_slice(&key.to_le_bytes());
+    Op { print, token, action }
+}
+
+/// Takes the time that a test itself needs out of a reply.
+fn in_whole_hours(reply: Reply) -> Reply {
+    match reply {
+        Reply::Left(left) => Reply::Left(HOUR * left.div_duration_f64(HOUR).round() as u32),
+        other => other,
+    }
+}
+
+fn redis_url() -> String {
+    env::var("ACKGATE_TEST_REDIS_URL").expect("set ACKGATE_TEST_REDIS_URL, or run ./dev test")
+}
+
+/// A store, and one queue in a namespace of its own.
+struct Records {
+    store: Store,
+    namespace: String,
+    scope: Scope,
+}
+
+impl Records {
+    async fn open(settings: &[(&str, &str)]) -> Self {
+        let namespace = uuid::Uuid::new_v4().simple().to_string();
+        let common = [("NAMESPACE", namespace.as_str()), ("TIMERS_STORE", "1m")];
+        let variables = common.iter().chain(settings);
+        let variables = variables.map(|(key, value)| (format!("ACKGATE_{key}"), value.to_string()));
+        let config =
+            Config::load(Inputs { variables: variables.collect(), ..Inputs::default() }).unwrap();
+        assert_eq!(config.unknown_variables, [""; 0]);
+        let (store, _) = Store::open(&config, 1).await;
+        Self { store, namespace, scope: Scope::new("/", "orders") }
+    }
+
+    async fn in_process() -> Self {
+        Self::open(&[]).await
+    }
+
+    async fn in_redis() -> Self {
+        Self::open(&[("REDIS_URL", &redis_url())]).await
+    }
+
+    async fn apply(&self, ops: &[Op]) -> Vec<Reply> {
+        let replies = self.store.apply(&self.scope, ops).await.unwrap();
+        replies.into_iter().map(in_whole_hours).collect()
+    }
+
+    /// Takes each step on one key, as a token and an action, and checks its reply.
+    async fn expect(&self, steps: &[(u64, Action, Reply)]) {
+        for (index, &(token, action, reply)) in steps.iter().enumerate() {
+            assert_eq!(self.apply(&[op(0, token, action)]).await, [reply], "step {index}");
+        }
+    }
+}
+
+/// Makes two tests of each function, one for each store.
+macro_rules! on_both_stores {
+    ($($name:ident),* $(,)?) => {$(
+        mod $name {
+            #[tokio::test]
+            async fn in_process() {
+                super::$name(crate::Records::in_process().await).await;
+            }
+
+            #[tokio::test]
+            async fn in_redis() {
+                super::$name(crate::Records::in_redis().await).await;
+            }
+        }
+    )*};
+}
+use on_both_stores;
