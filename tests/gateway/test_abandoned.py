@@ -31,7 +31,10 @@ def abandon(client, queue, count=1):
 
 
 @pytest.mark.parametrize("ending", ["cancel", "half_close"])
-def test_a_dropped_streams_messages_go_back_to_their_place(client, vhost, queue, ending):
+def test_a_dropped_streams_messages_go_back_to_their_place(client, vhost, queue_type, ending):
+    # Without a delivery limit, which 3.13 does not set, a quorum queue requeues at the back.
+    limit = {"x-delivery-limit": 20} if queue_type == "quorum" else {}
+    queue = vhost.declare("orders", queue_type, limit)
     sent = vhost.fill(queue, 20)
     stream = client.subscribe(queue, prefetch=5)
     held = stream.take(5)

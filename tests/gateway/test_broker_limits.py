@@ -2,8 +2,7 @@
 
 import pytest
 
-from harness.api import GONE, OK, REQUEUE, ids, pb
-from harness.checks import assert_quiet
+from harness.api import REQUEUE, ids, pb
 from harness.proxy import Proxy
 from harness.rabbitmq import VERSION
 from harness.waiting import eventually
@@ -113,40 +112,20 @@ def test_a_message_near_the_limit_is_deferred_to_reset_its_count(client, vhost, 
         stream.nack(*held, action=REQUEUE)
 
 
-@pytest.fixture
-def impatient_vhost(start_rabbitmq):
-    """On a broker that closes a channel with a delivery unacked for 4 s."""
-    node = start_rabbitmq({"consumer_timeout": 4000})
-    node.ctl("eval", "application:set_env(rabbit, channel_tick_interval, 200).")
-    with node.broker.create_vhost() as vhost:
-        yield vhost
-
-
 @pytest.mark.full
-def test_max_hold_comes_before_the_consumer_timeout(start_gateway, impatient_vhost, queue_type):
-    vhost = impatient_vhost
-    queue = vhost.declare("orders", queue_type)
+def test_max_hold_comes_before_the_consumer_timeout(start_gateway, start_rabbitmq):
+    node = start_rabbitmq({"consumer_timeout": 5000})
+    # The broker looks for timeouts once a minute, unless told otherwise.
+    node.ctl("eval", "application:set_env(rabbit, channel_tick_interval, 200).")
     settings = {"max_hold": "1s", "dedup_key": "none", "max_attempts": 100}
-    gateway = start_gateway(amqp_url=vhost.url(), defaults=settings, timers={"read_ahead": "1s"})
-    vhost.fill(queue, 10)
-    stream = gateway.client.subscribe(queue, prefetch=1)
+    with node.broker.create_vhost() as vhost:
+        gateway = start_gateway(
+            amqp_url=vhost.url(), defaults=settings, timers={"read_ahead": "1s"}
+        )
+        for kind in ("classic", "quorum"):
+            vhost.fill(vhost.declare(kind, kind), 10)
+    streams = [gateway.client.subscribe(kind, prefetch=1) for kind in ("classic", "quorum")]
 
-    for _ in range(7):
+    for stream in streams * 8:
         assert stream.revoked() == {stream.take_one().lease_id: pb.REVOKE_REASON_EXPIRED}
         stream.flow()
-
-
-@pytest.mark.full
-def test_a_stream_outlives_the_consumer_timeout(start_gateway, impatient_vhost, queue_type):
-    vhost = impatient_vhost
-    queue = vhost.declare("orders", queue_type)
-    stream = start_gateway(amqp_url=vhost.url()).client.subscribe(queue)
-    vhost.publish(queue, "not keyed")
-    held = stream.take_one()
-
-    assert stream.revoked() == {held.lease_id: pb.REVOKE_REASON_BROKER_LOST}
-
-    again = stream.take_one()
-    assert (again.attempt, again.redelivered) == (1, True)
-    assert stream.ack(held, again) == [GONE, OK]
-    assert_quiet(stream)

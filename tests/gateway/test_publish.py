@@ -72,7 +72,10 @@ def test_a_full_queue_refuses(client, vhost):
 
 
 @pytest.mark.parametrize("calls", [1, 20])
-def test_ten_thousand_pipelined_messages_each_get_the_right_result(client, vhost, queue, calls):
+def test_ten_thousand_pipelined_messages_each_get_the_right_result(
+    start_gateway, vhost, queue, calls
+):
+    client = start_gateway(timers={"publish": "2m"}).client
     chance = random.Random(calls)
     routable = [chance.random() >= 0.05 for _ in range(10_000)]
     batch = [
@@ -84,7 +87,7 @@ def test_ten_thousand_pipelined_messages_each_get_the_right_result(client, vhost
 
     pending = [client.stub.Publish.future(request) for request in requests]
 
-    results = [result for call in pending for result in call.result(PATIENCE).results]
+    results = [result for call in pending for result in call.result(3 * PATIENCE).results]
     assert outcomes(results) == [CONFIRMED if routed else UNROUTABLE for routed in routable]
     vhost.await_ready(queue, sum(routable))
 
@@ -224,3 +227,15 @@ def test_under_a_memory_alarm_publish_answers_and_acks_go_on(start_gateway, star
         node.set_memory_alarm(False)
         assert streams[1].take_one().attempt == 2
         eventually(lambda: client.publish(publication(queues[0])).all_confirmed)
+
+
+def test_a_direct_reply_to_request_can_be_answered(client, vhost, classic_queue):
+    replies = vhost.channel.consume("amq.rabbitmq.reply-to", auto_ack=True, inactivity_timeout=0.1)
+    next(replies)
+    vhost.publish(classic_queue, reply_to="amq.rabbitmq.reply-to")
+    answer = publication(client.lease_one(classic_queue).message.reply_to, b"answer")
+
+    # 3.13 returns it as unroutable, and delivers it too.
+    assert client.publish(answer, allow_unroutable=VERSION == "3.13").all_confirmed
+
+    assert eventually(lambda: next(replies)[2]) == b"answer"

@@ -160,7 +160,13 @@ class Vhost:
         eventually(lambda: self.exists(queue), f"queue {queue}")
 
         def get() -> NativeMessage | None:
-            method, properties, body = self.channel.basic_get(queue, auto_ack=True)
+            try:
+                method, properties, body = self.channel.basic_get(queue, auto_ack=True)
+            except pika.exceptions.ConnectionClosedByBroker as error:
+                # RabbitMQ 3.13 shows a quorum queue before it has started it.
+                if "noproc" not in error.reply_text:
+                    raise
+                return None
             if not method:
                 return None
             return NativeMessage(body, properties, method.exchange, method.routing_key)
