@@ -38,6 +38,9 @@ pub(super) fn refusal(error: &lapin::Error, queue: &str, vhost: &str) -> Refusal
     match reply(error) {
         // Any other 404 is about a queue whose node is down.
         Some((NOT_FOUND, text)) if text.contains("- no queue '") => missing_queue(queue, vhost),
+        Some((ACCESS_REFUSED, text)) if text.contains("in exclusive use") => {
+            Refusal::Unsuitable(text.to_owned())
+        }
         Some((ACCESS_REFUSED, text)) => {
             Refusal::Denied(format!("the broker refused the gateway's user: {text}"))
         }

@@ -14,7 +14,6 @@ use tokio::sync::mpsc;
 use super::{
     Broker, CALL_TIMEOUT, errors,
     link::{Link, user_of},
-    names,
     received::{Reader, Received},
 };
 use crate::lease::{DedupKey, Event, Order, Refusal, Settlement};
@@ -61,6 +60,8 @@ impl Intake {
             () = link.closed() => Err(errors::unavailable("the connection closed")),
         };
         if let Err(why) = served {
+            // It may have been declared again, as a stream.
+            intake.broker.vetted.lock().remove(&intake.reader.queue);
             report(vec![Event::Lost(why)]);
         }
         // The full handshake makes sure that the broker has taken the last acks.
@@ -73,10 +74,7 @@ impl Intake {
         dedup_key: DedupKey,
     ) -> Result<Self, Refusal> {
         broker.vet(&queue).await?;
-        let link = match names::is_hazardous(&[&queue]) {
-            true => broker.dialer.dial("consumer").await?,
-            false => broker.consumer_link().await?,
-        };
+        let link = broker.consumers.link_for(&queue).await?;
         let own_users = broker.dialer.urls.iter().filter_map(user_of).collect();
         let reader = Reader { queue, dedup_key, own_users };
         Ok(Self { channel: link.channel().await?, broker, link, consumer: None, reader })

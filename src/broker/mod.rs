@@ -4,6 +4,7 @@
 //! memory alarm blocks a whole connection at its next publish, acks included.
 
 mod confirm;
+mod consumers;
 mod copy;
 mod declare;
 mod errors;
@@ -26,7 +27,7 @@ mod values;
 
 use std::{
     collections::HashMap,
-    sync::{Arc, Weak},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
@@ -43,10 +44,7 @@ pub use self::{
     outgoing::Outgoing,
     received::Received,
 };
-use self::{
-    link::{Dialer, Link},
-    pool::Pool,
-};
+use self::{consumers::ConsumerLinks, link::Dialer, pool::Pool};
 use crate::{config::Config, lease::Refusal};
 
 /// With jitter, which at most doubles it, a pause between tries stays under 5 s.
@@ -60,9 +58,7 @@ pub type Health = Result<(), String>;
 pub struct Broker {
     dialer: Arc<Dialer>,
     health: watch::Sender<Health>,
-    /// Each consumer holds its connection, so one that nobody uses closes. The first is kept open.
-    consumer_links: tokio::sync::Mutex<Vec<Weak<Link>>>,
-    channels_per_connection: usize,
+    consumers: ConsumerLinks,
     management: Pool,
     moves: Pool,
     publishing: Pool,
@@ -78,8 +74,7 @@ impl Broker {
         let (health, mut first_try) = watch::channel(Err(String::new()));
         let broker = Arc::new(Self {
             health,
-            consumer_links: Vec::new().into(),
-            channels_per_connection: config.limits.channels_per_connection as usize,
+            consumers: ConsumerLinks::new(dialer.clone(), config.limits),
             management: Pool::new("management", dialer.clone()),
             moves: Pool::new("retries", dialer.clone()),
             publishing: Pool::new("publishing", dialer.clone()),
@@ -112,11 +107,10 @@ impl Broker {
             .without_max_times();
         let mut pauses = backoff.build();
         loop {
-            let why = match self.dialer.dial("consumers").await {
+            let why = match self.dialer.dial("health").await {
                 Err(why) => why,
                 Ok(link) => {
                     tracing::info!(vhost = self.vhost(), "connected to RabbitMQ");
-                    self.consumer_links.lock().await.insert(0, Arc::downgrade(&link));
                     self.health.send_replace(Ok(())).ok();
                     link.closed().await;
                     pauses = backoff.build();
@@ -136,26 +130,8 @@ impl Broker {
         }
     }
 
-    /// A connection with room for another channel. Its holders count its channels.
-    async fn consumer_link(&self) -> Result<Arc<Link>, Refusal> {
-        let mut links = self.consumer_links.lock().await;
-        links.retain(|link| link.upgrade().is_some_and(|link| link.is_open()));
-        let roomy = links.iter().filter_map(Weak::upgrade).find(|link| {
-            // Some are still closing after their holders have let go.
-            Arc::strong_count(link) <= self.channels_per_connection.min(link.channel_max() * 3 / 4)
-        });
-        match roomy {
-            Some(link) => Ok(link),
-            None => {
-                self.dialer.dial("consumers").await.inspect(|link| links.push(Arc::downgrade(link)))
-            }
-        }
-    }
-
     /// Closes the consumers' connections in good order.
     pub async fn close(&self) {
-        let links: Vec<_> =
-            self.consumer_links.lock().await.iter().filter_map(Weak::upgrade).collect();
-        futures::future::join_all(links.iter().map(|link| link.close())).await;
+        self.consumers.close().await;
     }
 }

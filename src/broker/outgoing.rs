@@ -112,6 +112,11 @@ impl Outgoing {
         std::iter::once(self.routing_key.as_str()).chain(extra.into_iter().flatten())
     }
 
+    /// RabbitMQ 3.13 closes the connection over a malformed reply address.
+    pub(super) fn is_direct_reply(&self) -> bool {
+        self.exchange.is_empty() && self.routing_keys().any(|key| key.starts_with(DIRECT_REPLY_TO))
+    }
+
     pub(super) fn header_frame_bytes(&self) -> usize {
         let properties = amq_protocol::frame::serialized_len(gen_properties(&self.properties));
         properties.map_or(usize::MAX, |bytes| bytes as usize + HEADER_FRAME_OVERHEAD)

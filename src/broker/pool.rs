@@ -19,6 +19,8 @@ const MAX_APART: usize = 8;
 pub(super) enum Mode {
     Plain,
     Confirm,
+    /// Confirm, on a connection that has no other channel.
+    Secluded,
     Transaction,
 }
 
@@ -62,7 +64,8 @@ impl Pool {
     }
 
     pub async fn borrow(&self, mode: Mode) -> Result<Loan<'_>, Refusal> {
-        let permit = self.permits.acquire().await.map_err(errors::unavailable)?;
+        let permits = if mode == Mode::Secluded { &self.apart } else { &self.permits };
+        let permit = permits.acquire().await.map_err(errors::unavailable)?;
         let idle = {
             let mut idle = self.idle.lock();
             idle.retain(|(_, channel, link)| link.is_open() && channel.status().connected());
@@ -71,7 +74,10 @@ impl Pool {
         let (channel, link) = match idle {
             Some((_, channel, link)) => (channel, link),
             None => {
-                let link = self.link().await?;
+                let link = match mode {
+                    Mode::Secluded => self.dialer.dial(self.purpose).await?,
+                    _ => self.link().await?,
+                };
                 (open(&link, mode).await?, link)
             }
         };
@@ -106,7 +112,9 @@ async fn open(link: &Link, mode: Mode) -> Result<Channel, Refusal> {
     let channel = link.channel().await?;
     let selected = match mode {
         Mode::Plain => Ok(()),
-        Mode::Confirm => channel.confirm_select(ConfirmSelectOptions::default()).await,
+        Mode::Confirm | Mode::Secluded => {
+            channel.confirm_select(ConfirmSelectOptions::default()).await
+        }
         Mode::Transaction => channel.tx_select().await,
     };
     selected.map(|()| channel).map_err(|error| errors::unavailable(errors::cause(&error)))

@@ -79,11 +79,13 @@ impl Broker {
         let mut results: Vec<Option<Sent>> = messages.iter().map(refusal).collect();
         let allowed: Vec<_> =
             (0..messages.len()).filter(|index| results[*index].is_none()).collect();
-        let is_small = |index: &usize| messages[*index].body.len() <= LARGE_BODY;
-        for segment in allowed.chunk_by(|one, next| is_small(one) && is_small(next)) {
+        let is_plain = |index: &usize| {
+            messages[*index].body.len() <= LARGE_BODY && !messages[*index].is_direct_reply()
+        };
+        for segment in allowed.chunk_by(|one, next| is_plain(one) && is_plain(next)) {
             let batch: Vec<_> = segment.iter().map(|index| &messages[*index]).collect();
-            let Ok(Ok(loan)) = timeout_at(deadline, self.publishing.borrow(Mode::Confirm)).await
-            else {
+            let mode = if batch[0].is_direct_reply() { Mode::Secluded } else { Mode::Confirm };
+            let Ok(Ok(loan)) = timeout_at(deadline, self.publishing.borrow(mode)).await else {
                 break;
             };
             let alike = routes.len() == 1 || batch.len() == 1;

@@ -6,6 +6,7 @@ use lapin::{options::QueueDeclareOptions, types::FieldTable};
 
 use super::{
     Broker, CALL_TIMEOUT, errors, headers, names,
+    outgoing::DIRECT_REPLY_TO,
     pool::{Loan, Mode},
 };
 use crate::{
@@ -70,6 +71,11 @@ impl Broker {
     /// Makes sure that the queue exists and is no stream: a get or a nack on one of those closes
     /// the connection. AMQP does not tell a queue's type, but only a stream takes an offset.
     pub(super) async fn vet(&self, queue: &str) -> Result<(), Refusal> {
+        if queue.starts_with(DIRECT_REPLY_TO) {
+            return Err(Refusal::Invalid(format!(
+                "queue cannot be {DIRECT_REPLY_TO}, whose messages take no ack"
+            )));
+        }
         if let Err(why) = self.count(queue).await {
             self.vetted.lock().remove(queue);
             return Err(why);

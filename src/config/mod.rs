@@ -74,6 +74,7 @@ pub struct Limits {
     pub streams: u32,
     pub polls: u32,
     pub requests: u32,
+    pub queue_connections: u32,
     pub channels_per_connection: u32,
     pub local_records: u32,
 }
@@ -181,6 +182,7 @@ fn read_limits(mut section: Section) -> Result<Limits, ConfigError> {
         streams: limit("streams", 10_000, 1_000_000)?,
         polls: limit("polls", 10_000, 1_000_000)?,
         requests: limit("requests", 4096, 1_000_000)?,
+        queue_connections: limit("queue_connections", 32, 10_000)?,
         channels_per_connection: limit("channels_per_connection", 1000, 65_535)?,
         local_records: limit("local_records", 1_000_000, 1_000_000_000)?,
     };

@@ -32,7 +32,7 @@ use crate::{
 };
 
 /// The channel of a queue that is no longer polled stays open this long.
-const POOL_LINGER: Duration = Duration::from_secs(10);
+const POOL_LINGER: Duration = Duration::from_secs(30);
 const INPUTS_PER_TURN: usize = 256;
 
 /// The client's side of a stream's session.
