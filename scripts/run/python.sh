@@ -6,7 +6,10 @@ python=${INSTALLED_PYTHON:-$root/.dev/venv}/bin/python
 case $1 in
   driver) program=tests/conformance/drivers/python/driver.py ;;
   demo-worker) program=demo/workers/python/worker.py ;;
-  unit-tests) exec "$python" -m pytest -p no:cacheprovider --tb=short "$root/clients/python" "${@:2}" ;;
+  unit-tests)
+    unset PYTEST_ADDOPTS
+    exec "$python" -m pytest -p no:cacheprovider --tb=short "$root/clients/python" "${@:2}"
+    ;;
   *) program=clients/python/examples/${1/-/_}.py ;;
 esac
 exec "$python" "$root/$program" "${@:2}"

@@ -1,4 +1,4 @@
-# An old generator on purpose: its version is the lowest grpcio and protobuf that users may have.
+# An old generator on purpose: stubs refuse to load on a grpcio or protobuf older than theirs.
 generator=grpcio-tools==1.66.2
 folder=$DEV/python-generator
 
