@@ -17,6 +17,7 @@ CONSUMER_OPTIONS = [
     ({"queue": "a\0b"}, ["queue"]),
     # The broker drops line breaks from a name, so this would be a second name for "orders".
     ({"queue": "orders\n"}, ["queue", "line break"]),
+    ({"queue": "amq.rabbitmq.reply-to"}, ["queue", "reply-to"]),
     ({"client_id": "c" * 100_000}, ["client_id"]),
     ({"lease_duration": NEGATIVE}, ["lease_duration"]),
     ({"lease_duration": {"seconds": 1, "nanos": -1}}, ["lease_duration"]),

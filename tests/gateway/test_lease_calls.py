@@ -130,6 +130,14 @@ def test_a_queue_that_is_no_longer_polled_is_not_left_holding_messages(start_gat
     assert ids(client.lease(queue)) == ["later"]
 
 
+def test_what_was_read_ahead_for_large_calls_goes_back(client, vhost, queue):
+    vhost.fill(queue, 2000)
+    for _ in range(5):
+        client.ack(queue, *lease_all(client, queue, 100))
+
+    eventually(lambda: (vhost.ready(queue), vhost.consumers(queue)) == (1500, 0))
+
+
 def test_a_client_at_its_limit_is_refused_and_no_other_is(client, vhost, queue):
     vhost.fill(queue, 20)
     limited = {"client_id": "a", "prefetch": 3}
