@@ -39,11 +39,12 @@ pub struct Listeners {
 
 /// Serves until `shutdown`, then drains for at most `drain_timeout`.
 pub async fn run(
-    config: Config,
+    mut config: Config,
     listeners: Listeners,
     shutdown: impl Future<Output = ()>,
 ) -> anyhow::Result<()> {
     let mut shutdown = pin!(shutdown);
+    config.listen = listeners.grpc.local_addr()?;
     let server = grpc::server(&config)?;
     let gateway = tokio::select! {
         gateway = Gateway::start(config) => gateway,
@@ -73,7 +74,7 @@ pub async fn run(
     gateway.drain(deadline).await;
     drained.cancel();
     let goodbye = async {
-        grpc.await.ok();
+        tokio::join!(gateway.leave_roll(), grpc).1.ok();
         gateway.broker.close().await;
     };
     timeout_at(deadline.min(Instant::now() + GOODBYE), goodbye).await.ok();

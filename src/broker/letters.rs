@@ -3,7 +3,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use futures::{StreamExt, future::try_join_all};
+use futures::{StreamExt, TryFutureExt, future::try_join_all};
 use lapin::{
     Channel,
     options::{BasicNackOptions, ConfirmSelectOptions, QueueDeclareOptions},
@@ -117,11 +117,18 @@ impl Pass {
         letters.collect()
     }
 
-    /// Letters that are not confirmed in their queue stay here.
-    pub async fn remove(&self, letters: &[Letter], removal: Removal) -> Result<(), Refusal> {
+    /// Adds those that left to `count`. Any that their queue does not confirm stay, and fail it.
+    pub async fn remove(
+        &self,
+        letters: &[Letter],
+        removal: Removal,
+        count: &mut u64,
+    ) -> Result<(), Refusal> {
         match removal {
-            Removal::Redrive => self.replace(letters, |letter| letter.redriven(&self.queue)).await,
-            Removal::Purge => self.ack(letters.iter()).await,
+            Removal::Redrive => {
+                self.replace(letters, count, |letter| letter.redriven(&self.queue)).await
+            }
+            Removal::Purge => self.ack(letters.iter().collect(), count).await,
         }
     }
 
@@ -135,12 +142,13 @@ impl Pass {
             self.marks.push(last);
             self.keeping_since.get_or_insert_with(Instant::now);
         }
-        self.replace(&worn, |letter| letter.renewed(&self.reader.queue)).await
+        self.replace(&worn, &mut 0, |letter| letter.renewed(&self.reader.queue)).await
     }
 
     async fn replace(
         &self,
         letters: &[Letter],
+        count: &mut u64,
         copy: impl Fn(&Letter) -> Outgoing,
     ) -> Result<(), Refusal> {
         let copies = letters.iter().map(|letter| (letter, copy(letter)));
@@ -152,7 +160,7 @@ impl Pass {
         sent.resize(letters.len(), Sent::Refused("its headers are over frame_max".to_owned()));
         let results = || fitting.iter().chain(&unfit).zip(&sent);
         let confirmed = results().filter(|(_, sent)| **sent == Sent::Confirmed);
-        self.ack(confirmed.map(|((letter, _), _)| *letter).collect::<Vec<_>>()).await?;
+        self.ack(confirmed.map(|((letter, _), _)| *letter).collect(), count).await?;
         results().try_for_each(|((letter, copy), sent)| {
             let why = match sent {
                 Sent::Confirmed => return Ok(()),
@@ -166,13 +174,11 @@ impl Pass {
         })
     }
 
-    async fn ack(&self, letters: impl IntoIterator<Item = &Letter>) -> Result<(), Refusal> {
-        let acks =
-            letters.into_iter().map(|one| self.channel.basic_ack(one.tag, Default::default()));
-        let acks = try_join_all(acks);
-        errors::within(STEP_TIMEOUT, async { acks.await.map_err(|error| self.refusal(&error)) })
-            .await
-            .map(drop)
+    async fn ack(&self, letters: Vec<&Letter>, count: &mut u64) -> Result<(), Refusal> {
+        let acks = letters.iter().map(|one| self.channel.basic_ack(one.tag, Default::default()));
+        let acks = try_join_all(acks).map_err(|error| self.refusal(&error));
+        *count += errors::within(STEP_TIMEOUT, acks).await?.len() as u64;
+        Ok(())
     }
 
     /// Puts back the letters that stay, and gives up the turn once the next pass would find them.

@@ -1,16 +1,29 @@
 //! The `ackgate` command.
 
+mod control;
+mod dlq;
+mod doctor;
 mod health;
 mod logs;
+mod messages;
+mod output;
 mod serve;
+mod target;
+mod token;
+mod views;
 
-use std::process::ExitCode;
+use std::{
+    io::{self, Write},
+    process::ExitCode,
+};
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::config::ConfigError;
 
 const BAD_USAGE: u8 = 2;
+/// What a shell reports of a program that SIGPIPE has ended.
+const BROKEN_PIPE: u8 = 141;
 
 /// A gRPC gateway that gives workers in any language safe RabbitMQ consumption.
 #[derive(Parser)]
@@ -26,11 +39,41 @@ enum Command {
     Serve(serve::Settings),
     /// Exit with 0 if a gateway on this host is ready; for a container's health check
     Health(health::Options),
+    /// Show replicas, queues, clients and rates, and why a queue is not moving
+    Status(views::Status),
+    /// Show who holds which messages, and since when
+    Leases(views::Leases),
+    /// Stop a queue's hand-outs on every replica
+    Pause(control::Pause),
+    /// Let a paused queue hand out again
+    Resume(control::Pause),
+    /// Take a message from a stuck worker
+    Release(control::Release),
+    /// List, show, redrive, purge or export dead letters
+    Dlq(dlq::Dlq),
+    /// See why a message is suppressed, or let it run again
+    Key(control::Key),
+    /// Publish a message, and wait for its confirm
+    Publish(messages::Publish),
+    /// Print a queue's messages, and ack them
+    Consume(messages::Consume),
+    /// Check the settings, the broker, its permissions and the store
+    Doctor(doctor::Doctor),
+    /// Make a token, and print its [[clients]] entry
+    Token(token::Token),
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
 }
 
 pub fn main() -> ExitCode {
     let Err(error) = execute(Cli::parse().command) else { return ExitCode::SUCCESS };
-    eprintln!("ackgate: {error:#}");
+    if error
+        .downcast_ref()
+        .is_some_and(|error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe)
+    {
+        return BROKEN_PIPE.into();
+    }
+    output::remark(format!("ackgate: {}", target::explain(&error)));
     if error.is::<ConfigError>() { BAD_USAGE.into() } else { ExitCode::FAILURE }
 }
 
@@ -40,6 +83,22 @@ fn execute(command: Command) -> anyhow::Result<()> {
         match command {
             Command::Serve(settings) => serve::run(settings).await,
             Command::Health(options) => health::run(options).await,
+            Command::Status(status) => status.run().await,
+            Command::Leases(leases) => leases.run().await,
+            Command::Pause(pause) => pause.run(true).await,
+            Command::Resume(pause) => pause.run(false).await,
+            Command::Release(release) => release.run().await,
+            Command::Dlq(dlq) => dlq.run().await,
+            Command::Key(key) => key.run().await,
+            Command::Publish(publish) => publish.run().await,
+            Command::Consume(consume) => consume.run().await,
+            Command::Doctor(doctor) => doctor.run().await,
+            Command::Token(token) => token.run(),
+            Command::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Cli::command(), "ackgate", &mut script);
+                Ok(io::stdout().write_all(&script)?)
+            }
         }
     });
     // Dropping it would wait for any name lookup that is stuck.

@@ -36,6 +36,7 @@ pub(super) enum Input {
     },
     Inspect {
         leases: usize,
+        message: Option<String>,
         answer: oneshot::Sender<SessionView>,
     },
     /// Something that all sessions share has changed.

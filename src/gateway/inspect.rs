@@ -7,15 +7,15 @@ use tokio::sync::oneshot;
 
 use super::{Gateway, Message, Queue, handle::Input};
 use crate::{
-    lease::{Session, Time},
+    lease::{Holding, Session, Time},
     proto::StreamState,
 };
 
 /// A stream, or all the `Lease` calls for one queue.
 pub struct SessionView {
     pub queue: String,
-    /// The client and its prefetch, for a stream that is still open.
-    pub stream: Option<(String, u32)>,
+    /// For a stream that is still open.
+    pub stream: Option<StreamView>,
     pub state: StreamState,
     pub detail: String,
     pub held: usize,
@@ -23,25 +23,38 @@ pub struct SessionView {
     pub oldest: Vec<LeaseView>,
 }
 
+#[derive(Default)]
+pub struct StreamView {
+    pub client: String,
+    pub prefetch: u32,
+    pub paused: bool,
+}
+
 pub struct LeaseView {
     pub lease_id: String,
     pub client: String,
     pub message_id: String,
+    pub dedup_key: String,
     pub attempt: u32,
     pub held_for: Duration,
     pub time_left: Duration,
 }
 
 impl Gateway {
-    /// Shows at most `leases` leases of each session.
-    pub async fn inspect(&self, queue: Option<&str>, leases: usize) -> Vec<SessionView> {
+    /// Shows at most `leases` leases of each session; with `message`, only those on that ID or key.
+    pub async fn inspect(
+        &self,
+        queue: Option<&str>,
+        leases: usize,
+        message: Option<&str>,
+    ) -> Vec<SessionView> {
         let chosen = self
             .sessions
             .iter()
             .filter(|session| queue.is_none_or(|name| session.queue.name == name));
         let views = chosen.map(|session| {
             let (answer, view) = oneshot::channel();
-            session.send(Input::Inspect { leases, answer });
+            session.send(Input::Inspect { leases, message: message.map(str::to_owned), answer });
             view
         });
         let views: Vec<_> = views.collect();
@@ -53,14 +66,19 @@ pub(super) fn view(
     queue: &Queue,
     session: &Session<Message>,
     leases: usize,
+    message: Option<&str>,
     now: Time,
 ) -> SessionView {
     let mut holdings: Vec<_> = session.holdings(now).collect();
     holdings.sort_unstable_by_key(|holding| std::cmp::Reverse(holding.held_for));
-    let oldest = holdings.iter().take(leases).map(|holding| LeaseView {
+    let wanted = holdings.iter().filter(|Holding { message: held, .. }| {
+        message.is_none_or(|id| held.message().message_id == id || held.delivery.dedup_key == id)
+    });
+    let oldest = wanted.take(leases).map(|holding| LeaseView {
         lease_id: holding.id.encode(&queue.scope),
         client: holding.terms.client.clone(),
         message_id: holding.message.message().message_id.clone(),
+        dedup_key: holding.message.delivery.dedup_key.clone(),
         attempt: holding.message.delivery.attempt,
         held_for: holding.held_for,
         time_left: holding.time_left,
@@ -68,7 +86,11 @@ pub(super) fn view(
     let (state, detail) = session.state();
     SessionView {
         queue: queue.name.clone(),
-        stream: session.window().map(|(terms, prefetch, _)| (terms.client.clone(), prefetch)),
+        stream: session.window().map(|(terms, prefetch, paused)| StreamView {
+            client: terms.client.clone(),
+            prefetch,
+            paused,
+        }),
         state,
         detail: detail.to_owned(),
         held: holdings.len(),

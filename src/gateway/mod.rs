@@ -1,11 +1,13 @@
 //! The tasks that run the lease rules against the broker and the store.
 
+mod admin;
 mod driver;
 mod handle;
 mod inspect;
 mod lifecycle;
 mod limit;
 mod memory;
+mod metrics;
 mod mover;
 mod notes;
 mod outbox;
@@ -25,13 +27,21 @@ use dashmap::{DashMap, DashSet};
 use tokio::{sync::watch, time::Instant};
 use tokio_util::task::TaskTracker;
 
-use self::{handle::Handle, lifecycle::Phase, memory::Memory, peers::Peers};
 pub use self::{
-    inspect::{LeaseView, SessionView},
+    admin::{Admin, Pages},
+    inspect::{LeaseView, SessionView, StreamView},
     limit::Limit,
     outbox::Responses,
-    queue::Queue,
+    queue::{Queue, check_name},
     streams::Stream,
+};
+use self::{
+    admin::{MissingQueues, Replicas},
+    handle::Handle,
+    lifecycle::Phase,
+    memory::Memory,
+    metrics::Metrics,
+    peers::Peers,
 };
 use crate::{
     broker::{Broker, Received},
@@ -56,6 +66,7 @@ pub struct Gateway {
     polls: Limit,
     polled_queues: Limit,
     publish_bytes: Limit,
+    admin_calls: Limit,
 
     /// By the number in their lease IDs.
     sessions: DashMap<u32, Handle>,
@@ -63,6 +74,9 @@ pub struct Gateway {
     pools: DashMap<String, Handle>,
     suspended: DashSet<String>,
     peers: Peers,
+    replicas: Replicas,
+    metrics: Metrics,
+    missing_queues: MissingQueues,
     memory: Memory,
     phase: watch::Sender<Phase>,
     ready: watch::Sender<Result<(), String>>,
@@ -89,10 +103,14 @@ impl Gateway {
             polls: Limit::new(limits.polls, "pending Lease calls (limits.polls)"),
             polled_queues: Limit::new(limits.streams, "queues in use by Lease (limits.streams)"),
             publish_bytes: Limit::new(publish_bytes, "bytes being published (memory_limit / 2)"),
+            admin_calls: Limit::new(64, "admin calls at once"),
             sessions: DashMap::new(),
             pools: DashMap::new(),
             suspended: DashSet::new(),
             peers: Peers::default(),
+            replicas: Replicas::new(issuer, config.listen.port()),
+            metrics: Metrics::new(),
+            missing_queues: MissingQueues::default(),
             memory: Memory::new(config.memory_limit),
             phase: watch::Sender::new(Phase::Serving),
             ready: watch::Sender::new(Ok(())),
@@ -102,7 +120,9 @@ impl Gateway {
             started: Instant::now(),
             config,
         });
+        gateway.call_roll().await;
         gateway.update_readiness();
+        tokio::spawn(gateway.clone().keep_time());
         tokio::spawn(gateway.clone().watch_conditions());
         tokio::spawn(gateway.clone().serve_peers(inbox));
         gateway

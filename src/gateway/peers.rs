@@ -13,13 +13,17 @@ use dashmap::DashMap;
 use prost::Message;
 use tokio::sync::{mpsc, oneshot};
 
-use super::{Gateway, Queue};
+use super::{
+    Gateway, Queue,
+    admin::{Question, Report},
+};
 use crate::{
     lease::{LeaseId, Nack, Verb, Verdict},
     proto::{ExtendRequest, NackRequest, ResultBatch},
 };
 
 const PATIENCE: Duration = Duration::from_secs(1);
+const REPORT_PATIENCE: Duration = Duration::from_secs(3);
 
 #[derive(Message)]
 struct Envelope {
@@ -28,7 +32,7 @@ struct Envelope {
     /// An answer repeats it. 0: none is wanted.
     #[prost(uint64, tag = "2")]
     call: u64,
-    #[prost(oneof = "Body", tags = "3, 4")]
+    #[prost(oneof = "Body", tags = "3, 4, 5, 6")]
     body: Option<Body>,
 }
 
@@ -38,6 +42,16 @@ enum Body {
     Settle(Settle),
     #[prost(message, tag = "4")]
     Settled(ResultBatch),
+    #[prost(message, tag = "5")]
+    Inquire(Inquiry),
+    #[prost(message, tag = "6")]
+    Report(Report),
+}
+
+#[derive(Message)]
+struct Inquiry {
+    #[prost(oneof = "Question", tags = "1, 2, 3")]
+    question: Option<Question>,
 }
 
 #[derive(Message)]
@@ -92,7 +106,7 @@ impl Gateway {
         verb: &Verb,
         leases: &[LeaseId],
     ) -> PeerReply<Vec<Verdict>> {
-        match self.ask(issuer, Settle::body(queue, verb, leases)).await {
+        match self.ask(issuer, Settle::body(queue, verb, leases), PATIENCE).await {
             PeerReply::Answer(Body::Settled(batch)) if batch.results.len() == leases.len() => {
                 let verdicts = batch.results.iter().map(|result| Verdict {
                     outcome: result.outcome(),
@@ -118,7 +132,20 @@ impl Gateway {
         }
     }
 
-    async fn ask(&self, replica: u64, body: Body) -> PeerReply<Body> {
+    pub(super) async fn ask_for_report(
+        &self,
+        replica: u64,
+        question: &Question,
+    ) -> PeerReply<Report> {
+        let inquiry = Body::Inquire(Inquiry { question: Some(question.clone()) });
+        match self.ask(replica, inquiry, REPORT_PATIENCE).await {
+            PeerReply::Answer(Body::Report(report)) => PeerReply::Answer(report),
+            PeerReply::Dead => PeerReply::Dead,
+            PeerReply::Answer(_) | PeerReply::Silent => PeerReply::Silent,
+        }
+    }
+
+    async fn ask(&self, replica: u64, body: Body, patience: Duration) -> PeerReply<Body> {
         let call = Call(&self.peers, self.peers.last_call.fetch_add(1, Ordering::Relaxed) + 1);
         let (sender, answer) = oneshot::channel();
         self.peers.waiting.insert(call.1, sender);
@@ -129,7 +156,7 @@ impl Gateway {
                 Err(_) => PeerReply::Silent,
             }
         };
-        tokio::time::timeout(PATIENCE, asking).await.unwrap_or(PeerReply::Silent)
+        tokio::time::timeout(patience, asking).await.unwrap_or(PeerReply::Silent)
     }
 
     async fn post(&self, replica: u64, call: u64, body: Body) -> Result<bool, String> {
@@ -145,6 +172,7 @@ impl Gateway {
             };
             match body {
                 Body::Settle(settle) => drop(self.settle_for_peer(from, call, settle)),
+                Body::Inquire(inquiry) => drop(self.report_to_peer(from, call, inquiry)),
                 answer => {
                     if let Some((_, waiting)) = self.peers.waiting.remove(&call) {
                         waiting.send(answer).ok();
@@ -152,6 +180,16 @@ impl Gateway {
                 }
             }
         }
+    }
+
+    fn report_to_peer(self: &Arc<Self>, peer: u64, call: u64, inquiry: Inquiry) -> Option<()> {
+        let (permit, question, gateway) =
+            (self.admin_calls.take(1).ok()?, inquiry.question?, self.clone());
+        tokio::spawn(async move {
+            gateway.post(peer, call, Body::Report(gateway.report(question).await)).await.ok();
+            drop(permit);
+        });
+        Some(())
     }
 
     fn settle_for_peer(self: &Arc<Self>, peer: u64, call: u64, settle: Settle) -> Option<()> {

@@ -1,5 +1,7 @@
 //! Publish, within the gateway's memory.
 
+use std::sync::atomic::Ordering;
+
 use super::Gateway;
 use crate::{
     broker::{Outgoing, Sent},
@@ -24,6 +26,7 @@ impl Gateway {
                 Sent::Refused(why) => (PublishOutcome::Refused, why),
                 Sent::Unknown(why) => (PublishOutcome::Unknown, why),
             };
+            self.metrics.published[outcome as usize].fetch_add(1, Ordering::Relaxed);
             PublishResult {
                 message_id: message.message_id().to_owned(),
                 outcome: outcome.into(),

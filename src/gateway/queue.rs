@@ -18,21 +18,24 @@ pub struct Queue {
 impl Gateway {
     /// Checks the name. The queue need not exist.
     pub fn queue(&self, name: &str) -> Result<Arc<Queue>, Refusal> {
-        let fault = match name.len() {
-            0 => "is empty".to_owned(),
-            bytes if bytes > MAX_NAME_BYTES => {
-                format!("has {bytes} bytes, over the limit of {MAX_NAME_BYTES}")
-            }
-            // The broker strips line breaks, so the name would stand for another queue.
-            _ if name.contains(['\0', '\r', '\n']) => "holds a NUL or a line break".to_owned(),
-            _ => {
-                let scope = Scope::new(self.config.vhost(), name);
-                let policy = self.config.policies.of(name);
-                return Ok(Arc::new(Queue { name: name.to_owned(), scope, policy }));
-            }
-        };
-        Err(Refusal::Invalid(format!("queue {fault}")))
+        check_name(name)?;
+        let (scope, policy) =
+            (Scope::new(self.config.vhost(), name), self.config.policies.of(name));
+        Ok(Arc::new(Queue { name: name.to_owned(), scope, policy }))
     }
+}
+
+pub fn check_name(name: &str) -> Result<(), Refusal> {
+    let fault = match name.len() {
+        0 => "is empty".to_owned(),
+        bytes if bytes > MAX_NAME_BYTES => {
+            format!("has {bytes} bytes, over the limit of {MAX_NAME_BYTES}")
+        }
+        // The broker strips line breaks, so the name would stand for another queue.
+        _ if name.contains(['\0', '\r', '\n']) => "holds a NUL or a line break".to_owned(),
+        _ => return Ok(()),
+    };
+    Err(Refusal::Invalid(format!("queue {fault}")))
 }
 
 impl Queue {

@@ -1,6 +1,7 @@
 //! The gRPC server.
 
 mod access;
+mod admin;
 mod checks;
 mod consume;
 mod service;
@@ -22,12 +23,14 @@ use crate::{
     gateway::Gateway,
     proto::{
         DESCRIPTORS,
+        admin_service_server::AdminServiceServer,
         gateway_service_server::{GatewayServiceServer, SERVICE_NAME},
     },
 };
 
 /// A peer that answers no ping for this long is dead, and its streams are dropped.
 const KEEPALIVE: Duration = Duration::from_secs(30);
+const ADMIN_REQUEST_BYTES: usize = 64 << 10;
 const TLS_HANDSHAKE: Duration = Duration::from_secs(10);
 
 /// Fails on a bad certificate or key, before anything else has started.
@@ -67,10 +70,13 @@ pub async fn serve(
     };
     let service = GatewayServiceServer::new(Service(gateway.clone()))
         .max_decoding_message_size(gateway.config.max_request_size as usize);
+    let admin = AdminServiceServer::new(admin::Service(gateway.clone()))
+        .max_decoding_message_size(ADMIN_REQUEST_BYTES);
     server
         .add_service(health)
         .add_service(reflection().build_v1()?)
         .add_service(reflection().build_v1alpha()?)
+        .add_service(InterceptedService::new(admin, Doorman(gateway.clone())))
         .add_service(InterceptedService::new(service, Doorman(gateway)))
         .serve_with_incoming_shutdown(TcpIncoming::from(listener).with_nodelay(Some(true)), stop)
         .await

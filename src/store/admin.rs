@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, sync::LazyLock, time::Duration};
 
 use redis::Script;
 
-use super::{Backend, Store, redis::RedisStore, script};
+use super::{Backend, Store, Weakness, redis::RedisStore, script};
 use crate::{
     lease::{KeyDigest, Scope},
     proto::KeyState,
@@ -114,8 +114,7 @@ impl Store {
         Ok(())
     }
 
-    /// The settings under which Redis could forget records, each with its remedy.
-    pub async fn weak_settings(&self) -> Result<Vec<String>, String> {
+    pub async fn weak_settings(&self) -> Result<Vec<Weakness>, String> {
         let Backend::Redis(store) = &self.backend else { return Ok(Vec::new()) };
         let mut connection = store.with_connection(|redis| async { Ok(redis) }).await?;
         store.weak_settings(&mut connection).await

@@ -26,6 +26,9 @@ const ROUND_TRIP_SECONDS: [f64; 12] =
 /// `Err` says why the store is down. Each change to `Ok` means that it may have lost records.
 pub type Health = Result<(), String>;
 
+/// A setting under which Redis could forget records, and its remedy.
+pub type Weakness = (String, &'static str);
+
 pub struct Store {
     backend: Backend,
     health: watch::Sender<Health>,

@@ -8,7 +8,7 @@ use redis::{PushInfo, PushKind, RedisResult, Value};
 use tokio::sync::{mpsc, watch};
 
 use super::{
-    Health,
+    Health, Weakness,
     connection::{Connection, Dialer},
     script,
 };
@@ -206,14 +206,19 @@ impl RedisStore {
 
     async fn warn_of_weak_settings(&self, connection: &mut Connection) {
         match self.weak_settings(connection).await {
-            Ok(weaknesses) => weaknesses.iter().for_each(|weakness| tracing::warn!("{weakness}")),
+            Ok(weaknesses) => {
+                weaknesses.iter().for_each(|(why, remedy)| tracing::warn!("{why}: {remedy}"))
+            }
             Err(why) => {
                 tracing::warn!(cause = why, "cannot check Redis's eviction and persistence")
             }
         }
     }
 
-    pub async fn weak_settings(&self, connection: &mut Connection) -> Result<Vec<String>, String> {
+    pub async fn weak_settings(
+        &self,
+        connection: &mut Connection,
+    ) -> Result<Vec<Weakness>, String> {
         // A cluster answers with one report for each node.
         let reports = match self.bounded(redis::cmd("INFO").query_async(connection)).await? {
             Value::Map(nodes) => nodes.into_iter().map(|(_, report)| report).collect(),
@@ -225,17 +230,12 @@ impl RedisStore {
             reports.iter().filter_map(|report| report.get::<String>("maxmemory_policy"));
         let mut weaknesses = Vec::new();
         if let Some(policy) = policies.find(|policy| policy != "noeviction") {
-            weaknesses.push(format!(
-                "Redis may evict de-duplication records ({policy}), and work would then run twice: \
-                 set maxmemory-policy to noeviction"
-            ));
+            let why = format!("Redis may evict records ({policy}), and work would then run twice");
+            weaknesses.push((why, "set maxmemory-policy to noeviction"));
         }
         if reports.iter().any(|report| report.get::<u8>("aof_enabled") == Some(0)) {
-            weaknesses.push(
-                "Redis has no append-only persistence, so its restart forgets what is done: set \
-                 appendonly to yes"
-                    .to_owned(),
-            );
+            let why = "Redis has no append-only persistence, so its restart forgets what is done";
+            weaknesses.push((why.to_owned(), "set appendonly to yes"));
         }
         Ok(weaknesses)
     }

@@ -48,6 +48,7 @@ impl Driver {
                 unsent.into_iter().for_each(|polled| self.handle.give_back(polled));
             }
             Effect::Note { what, message, terms } => {
+                self.meter.iter().for_each(|meter| meter.record(what));
                 notes::record(queue, what, &message, terms.as_deref())
             }
             for_the_stream => self.tell_subscriber(for_the_stream),

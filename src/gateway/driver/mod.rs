@@ -21,6 +21,7 @@ use super::{
     inspect,
     lifecycle::Phase,
     memory::Usage,
+    metrics::{Count, Meter},
     mover,
     outbox::Outbox,
 };
@@ -58,6 +59,8 @@ pub(super) struct Driver {
     flows: FxHashMap<u64, Ticket>,
     polls: FxHashMap<u64, oneshot::Sender<Polled>>,
     usage: Usage,
+    /// Once the queue is known to exist.
+    meter: Option<Arc<Meter>>,
     phase: Phase,
     /// When to end, if it is idle by then.
     retire_at: Time,
@@ -89,6 +92,7 @@ impl Driver {
             flows: FxHashMap::default(),
             polls: FxHashMap::default(),
             usage: Usage::default(),
+            meter: None,
             phase: Phase::Serving,
             retire_at: Time::ZERO,
             _permit: permit,
@@ -170,8 +174,16 @@ impl Driver {
                 self.polls.insert(id, answer);
                 self.session.handle(Event::Poll { id, poll }, now);
             }
-            Input::Inspect { leases, answer } => {
-                answer.send(inspect::view(&self.handle.queue, &self.session, leases, now)).ok();
+            Input::Inspect { leases, message, answer } => {
+                answer
+                    .send(inspect::view(
+                        &self.handle.queue,
+                        &self.session,
+                        leases,
+                        message.as_deref(),
+                        now,
+                    ))
+                    .ok();
             }
             Input::Refresh => self.refresh(now),
         }
@@ -180,6 +192,10 @@ impl Driver {
     fn pass(&mut self, event: Event, now: Time) {
         match &event {
             Event::PollCancelled { id } => drop(self.polls.remove(id)),
+            Event::Opened => self.meter = Some(self.gateway.metrics.meter(&self.handle.queue.name)),
+            Event::Dropped if self.session.holdings(now).next().is_some() => {
+                self.meter.iter().for_each(|meter| meter.add(Count::DroppedStreams));
+            }
             Event::Lost(why) => {
                 // Names that are no queue must not pile up.
                 self.retire_at = now;

@@ -1,0 +1,118 @@
+//! `ackgate pause`, `resume`, `release` and `key`.
+
+use anyhow::bail;
+use clap::{Args, Subcommand};
+use serde_json::json;
+
+use super::{
+    output::{self, either, seconds},
+    target::Target,
+};
+use crate::proto::*;
+
+#[derive(Args)]
+pub(super) struct Pause {
+    queue: String,
+    #[command(flatten)]
+    target: Target,
+}
+
+#[derive(Args)]
+pub(super) struct Release {
+    /// As `ackgate leases` shows it
+    lease: String,
+    /// The lease's queue, if no running replica has served it
+    #[arg(long)]
+    queue: Option<String>,
+    #[command(flatten)]
+    target: Target,
+}
+
+#[derive(Args)]
+pub(super) struct Key {
+    #[command(subcommand)]
+    command: KeyCommand,
+    #[command(flatten)]
+    target: Target,
+}
+
+#[derive(Subcommand)]
+enum KeyCommand {
+    /// Say whether a key is free, claimed or done; by default a key is the message ID
+    Show { queue: String, key: String },
+    /// Let a message whose key is done run again
+    Forget { queue: String, key: String },
+}
+
+impl Pause {
+    pub async fn run(self, paused: bool) -> anyhow::Result<()> {
+        let Self { queue, target } = self;
+        let request = SetPausedRequest { queue: queue.clone(), paused };
+        let unanswered = target.admin().await?.set_paused(request).await?.into_inner().unanswered;
+        let words = match paused {
+            true => format!("Paused {queue}. Leases that are out stay valid."),
+            false => format!("Resumed {queue}."),
+        };
+        either(
+            target.json,
+            &json!({ "queue": queue, "paused": paused, "unanswered": unanswered }),
+            words,
+        )?;
+        output::missing(&unanswered);
+        Ok(())
+    }
+}
+
+impl Release {
+    pub async fn run(self) -> anyhow::Result<()> {
+        let request =
+            ReleaseLeaseRequest { lease_id: self.lease, queue: self.queue.unwrap_or_default() };
+        let released = self.target.admin().await?.release_lease(request).await?.into_inner();
+        match released.outcome() {
+            Outcome::Ok => {
+                let words =
+                    format!("Released. The message goes out again from {}.", released.queue);
+                Ok(either(self.target.json, &released, words)?)
+            }
+            Outcome::Unavailable => {
+                bail!("the lease's replica or the store did not answer; try again")
+            }
+            _ => bail!("no worker holds that lease any more"),
+        }
+    }
+}
+
+impl Key {
+    pub async fn run(self) -> anyhow::Result<()> {
+        let (mut admin, json) = (self.target.admin().await?, self.target.json);
+        match self.command {
+            KeyCommand::Show { queue, key } => {
+                let subject = format!("'{key}' in {queue}");
+                let record = admin.get_key(GetKeyRequest { queue, key }).await?.into_inner();
+                let left = seconds(record.seconds_left);
+                let words = match record.state() {
+                    KeyState::Done => format!(
+                        "is done: it was acked, so copies are suppressed for another {left}"
+                    ),
+                    KeyState::Claimed => {
+                        format!("is claimed: a lease has it for at least {left}, and copies wait")
+                    }
+                    _ => "is free: its next copy is handed out".to_owned(),
+                };
+                Ok(either(json, &record, format!("{subject} {words}."))?)
+            }
+            KeyCommand::Forget { queue, key } => {
+                let subject = format!("'{key}' in {queue}");
+                let was = admin.forget_key(ForgetKeyRequest { queue, key }).await?.into_inner();
+                let words = match was.state() {
+                    KeyState::Done => format!("Forgot {subject}. Its next copy is handed out."),
+                    KeyState::Claimed => {
+                        bail!("{subject} is not done: a worker holds it; see 'ackgate leases'")
+                    }
+                    _ => format!("{subject} was not done, so there is nothing to forget."),
+                };
+                Ok(either(json, &was, words)?)
+            }
+        }
+    }
+}

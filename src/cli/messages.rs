@@ -1,0 +1,243 @@
+//! `ackgate publish` and `ackgate consume`.
+
+use std::{
+    io::{BufRead, BufReader, Read, stdin},
+    time::{Duration, Instant},
+};
+
+use anyhow::{bail, ensure};
+use clap::{Args, ValueEnum};
+use serde_json::json;
+
+use super::{
+    output::{self, either},
+    target::{Link, MAX_RESPONSE_BYTES, Target},
+};
+use crate::{
+    json::word,
+    proto::{gateway_service_client::GatewayServiceClient, header_value::Kind, *},
+};
+
+const MAX_BODY_BYTES: u64 = 512 << 20;
+const MAX_BATCH: usize = 1000;
+const BATCH_BYTES: usize = 1 << 20;
+const POLL: Duration = Duration::from_secs(20);
+
+#[derive(Args)]
+pub(super) struct Publish {
+    /// The queue or, with --exchange, the routing key
+    queue: String,
+    /// Without it, standard input is the body
+    body: Option<String>,
+    /// Publish each line of standard input as a message
+    #[arg(long, conflicts_with_all = ["body", "id"])]
+    lines: bool,
+    /// Publish to this exchange
+    #[arg(long, value_name = "NAME")]
+    exchange: Option<String>,
+    /// The message ID, which makes sending it again safe [default: a new UUID]
+    #[arg(long)]
+    id: Option<String>,
+    /// A text header; repeat it for more
+    #[arg(long, value_name = "NAME=VALUE", value_parser = header)]
+    header: Vec<(String, HeaderValue)>,
+    /// Such as application/json
+    #[arg(long, value_name = "TYPE")]
+    content_type: Option<String>,
+    /// First declare the queue, if it is missing
+    #[arg(long, conflicts_with = "exchange")]
+    declare: bool,
+    #[command(flatten)]
+    target: Target,
+}
+
+#[derive(Args)]
+pub(super) struct Consume {
+    queue: String,
+    /// Stop after this many messages
+    #[arg(long, value_name = "N")]
+    count: Option<u64>,
+    /// Stop when none has come for this long, such as 5s
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    wait: Option<Duration>,
+    /// What to do with each message, once it is printed
+    #[arg(long, value_name = "ACTION", default_value = "ack")]
+    then: Then,
+    /// The failure to give with a retry or a rejection
+    #[arg(long, value_name = "TEXT", default_value = "from ackgate consume")]
+    failure: String,
+    #[command(flatten)]
+    target: Target,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Then {
+    Ack,
+    Retry,
+    Requeue,
+    Reject,
+}
+
+fn header(text: &str) -> Result<(String, HeaderValue), &'static str> {
+    let (name, value) = text.split_once('=').ok_or("it has no '='")?;
+    Ok((name.to_owned(), HeaderValue { kind: Some(Kind::StringValue(value.to_owned())) }))
+}
+
+impl Publish {
+    pub async fn run(self) -> anyhow::Result<()> {
+        let mut gateway = self.target.worker().await?;
+        if self.declare {
+            gateway
+                .declare_queue(DeclareQueueRequest {
+                    queue: self.queue.clone(),
+                    ..Default::default()
+                })
+                .await?;
+        }
+        if let Some(body) = &self.body {
+            return self.send(&mut gateway, vec![body.clone().into()]).await;
+        }
+        // A batch is what has already come, so that a slow pipe's lines are not kept waiting.
+        let (mut input, mut batch) = (BufReader::with_capacity(BATCH_BYTES, stdin()), Vec::new());
+        loop {
+            let (mut body, mut bounded) = (Vec::new(), (&mut input).take(MAX_BODY_BYTES));
+            let read = if self.lines {
+                bounded.read_until(b'\n', &mut body)
+            } else {
+                bounded.read_to_end(&mut body)
+            }?;
+            ensure!(bounded.limit() > 0, "the body is over the limit of {MAX_BODY_BYTES} bytes");
+            if !self.lines {
+                return self.send(&mut gateway, vec![body]).await;
+            } else if read == 0 {
+                return Ok(());
+            }
+            body.pop_if(|last| *last == b'\n');
+            batch.push(body);
+            if batch.len() == MAX_BATCH || !input.buffer().contains(&b'\n') {
+                self.send(&mut gateway, std::mem::take(&mut batch)).await?;
+            }
+        }
+    }
+
+    async fn send(
+        &self,
+        gateway: &mut GatewayServiceClient<Link>,
+        bodies: Vec<Vec<u8>>,
+    ) -> anyhow::Result<()> {
+        let publications = bodies.into_iter().map(|body| Publication {
+            exchange: self.exchange.clone().unwrap_or_default(),
+            routing_key: self.queue.clone(),
+            message: Some(AmqpMessage {
+                body: body.into(),
+                message_id: self.id.clone().unwrap_or_default(),
+                content_type: self.content_type.clone().unwrap_or_default(),
+                headers: self.header.iter().cloned().collect(),
+                ..Default::default()
+            }),
+        });
+        let request =
+            PublishRequest { publications: publications.collect(), allow_unroutable: false };
+        let results = gateway.publish(request).await?.into_inner().results;
+        let (confirmed, failed): (Vec<_>, Vec<_>) =
+            results.iter().partition(|result| result.outcome() == PublishOutcome::Confirmed);
+        for PublishResult { message_id, .. } in confirmed {
+            either(
+                self.target.json,
+                &json!({ "message_id": message_id }),
+                format!("Published {message_id}"),
+            )?;
+        }
+        match failed.first() {
+            Some(first) => bail!(
+                "{} not confirmed ({}): {}",
+                failed.len(),
+                word::<PublishOutcome>(first.outcome),
+                first.detail
+            ),
+            None => Ok(()),
+        }
+    }
+}
+
+impl Consume {
+    pub async fn run(self) -> anyhow::Result<()> {
+        let mut gateway = self.target.worker().await?;
+        for _ in 0..self.count.unwrap_or(u64::MAX) {
+            let Some(delivery) = self.next(&mut gateway).await? else { break };
+            self.show(&delivery)?;
+            let (queue, lease_ids) = (self.queue.clone(), vec![delivery.lease_id]);
+            let action = match self.then {
+                Then::Ack => None,
+                Then::Retry => Some(NackAction::Retry),
+                Then::Requeue => Some(NackAction::Requeue),
+                Then::Reject => Some(NackAction::Reject),
+            };
+            let results = match action.map(i32::from) {
+                None => {
+                    gateway
+                        .ack(AckRequest { queue, lease_ids, multiple: false })
+                        .await?
+                        .into_inner()
+                        .results
+                }
+                Some(action) => {
+                    let nack = NackRequest {
+                        queue,
+                        lease_ids,
+                        action,
+                        reason: self.failure.clone(),
+                        ..Default::default()
+                    };
+                    gateway.nack(nack).await?.into_inner().results
+                }
+            };
+            let settled =
+                |result: &LeaseResult| matches!(result.outcome(), Outcome::Ok | Outcome::Late);
+            ensure!(
+                results.iter().all(settled),
+                "the last message was not settled, and goes out again"
+            );
+        }
+        Ok(())
+    }
+
+    async fn next(
+        &self,
+        gateway: &mut GatewayServiceClient<Link>,
+    ) -> anyhow::Result<Option<Delivery>> {
+        let started = Instant::now();
+        loop {
+            let left = self.wait.unwrap_or(Duration::MAX).saturating_sub(started.elapsed());
+            let request = LeaseRequest {
+                queue: self.queue.clone(),
+                client_id: "ackgate consume".to_owned(),
+                wait: left.min(POLL).try_into().ok(),
+                max_response_bytes: MAX_RESPONSE_BYTES,
+                ..Default::default()
+            };
+            let delivery = gateway.lease(request).await?.into_inner().deliveries.pop();
+            if delivery.is_some() || left <= POLL {
+                return Ok(delivery);
+            }
+        }
+    }
+
+    fn show(&self, delivery: &Delivery) -> std::io::Result<()> {
+        let Delivery { message, exchange, routing_key, attempt, last_failure, .. } = delivery;
+        if self.target.json {
+            return output::object(&json!({
+                "exchange": exchange, "routing_key": routing_key, "attempt": attempt,
+                "redelivered": delivery.redelivered, "last_failure": last_failure,
+                "dedup_key": delivery.dedup_key, "message": message,
+            }));
+        }
+        let facts = [
+            ("exchange", exchange.clone()),
+            ("routing_key", routing_key.clone()),
+            ("attempt", attempt.to_string()),
+            ("last_failure", last_failure.clone()),
+        ];
+        output::message(&facts, &message.clone().unwrap_or_default())
+    }
+}

@@ -1,0 +1,160 @@
+//! `ackgate status` and `ackgate leases`.
+
+use clap::Args;
+
+use super::{
+    output::{self, line, or_dash, seconds, table},
+    target::Target,
+};
+use crate::{json::word, proto::*};
+
+#[derive(Args)]
+pub(super) struct Status {
+    /// Show only this queue, with its retries; it need not be in use
+    queue: Option<String>,
+    #[command(flatten)]
+    target: Target,
+}
+
+#[derive(Args)]
+pub(super) struct Leases {
+    queue: Option<String>,
+    /// Only leases on the message with this ID or key
+    #[arg(long, value_name = "ID")]
+    message: Option<String>,
+    /// The most to show, up to 1000
+    #[arg(long, value_name = "N", default_value = "100")]
+    limit: u32,
+    #[command(flatten)]
+    target: Target,
+}
+
+impl Status {
+    pub async fn run(self) -> anyhow::Result<()> {
+        let request = GetStatusRequest { queue: self.queue.unwrap_or_default() };
+        let status = self.target.admin().await?.get_status(request).await?.into_inner();
+        if self.target.json {
+            output::object(&status)?;
+        } else {
+            table(
+                ["REPLICA", "VERSION", "UP", "BROKER", "STORE"],
+                status.replicas.iter().map(replica),
+            )?;
+            line("")?;
+            show_queues(&status.queues)?;
+        }
+        output::missing(&status.unanswered);
+        Ok(())
+    }
+}
+
+fn replica(replica: &Replica) -> [String; 5] {
+    let health = |fault: &str| if fault.is_empty() { "ok" } else { fault }.to_owned();
+    [
+        replica.name.clone(),
+        replica.version.clone(),
+        seconds(replica.uptime_seconds),
+        health(&replica.broker_fault),
+        health(&replica.store_fault),
+    ]
+}
+
+fn show_queues(queues: &[QueueStatus]) -> std::io::Result<()> {
+    if queues.is_empty() {
+        return line("No queue is in use. To see one anyway: ackgate status QUEUE");
+    }
+    let headings =
+        ["QUEUE", "READY", "HELD", "OLDEST", "DEAD", "OUT/S", "ACKED/S", "RETRIED/S", "CLIENTS"];
+    table(headings, queues.iter().map(queue))?;
+    let consumers = queues
+        .iter()
+        .flat_map(|status| status.consumers.iter().map(|one| consumer(&status.queue, one)));
+    let consumers: Vec<_> = consumers.collect();
+    if !consumers.is_empty() {
+        line("")?;
+        table(["QUEUE", "CLIENT", "REPLICA", "HELD", "PREFETCH", "STATE"], consumers)?;
+    }
+    let mut notes = Vec::new();
+    for QueueStatus { queue, retrying, stall, .. } in queues {
+        notes.extend(
+            retrying
+                .filter(|count| *count > 0)
+                .map(|count| format!("{queue} has {count} waiting to be retried")),
+        );
+        notes.extend((!stall.is_empty()).then(|| format!("{queue} is stalled: {stall}")));
+    }
+    notes.first().map(|_| "").into_iter().chain(notes.iter().map(String::as_str)).try_for_each(line)
+}
+
+fn queue(status: &QueueStatus) -> [String; 9] {
+    let count = |count: Option<u64>| count.map_or("?".to_owned(), |count| count.to_string());
+    let rates = status.rates.unwrap_or_default();
+    [
+        status.queue.clone(),
+        count(status.ready),
+        status.held.to_string(),
+        if status.held > 0 { seconds(status.oldest_lease_seconds) } else { or_dash("") },
+        count(status.dead_lettered),
+        format!("{:.1}", rates.delivered),
+        format!("{:.1}", rates.acked),
+        format!("{:.1}", rates.retried),
+        status.consumer_count.to_string(),
+    ]
+}
+
+fn consumer(queue: &str, consumer: &Consumer) -> [String; 6] {
+    let state = match consumer.state() {
+        StreamState::Flowing if consumer.paused => "paused by the client".to_owned(),
+        StreamState::Flowing if consumer.stream && consumer.held >= consumer.prefetch => {
+            "window full".to_owned()
+        }
+        StreamState::Flowing => "flowing".to_owned(),
+        _ => format!("{}: {}", word::<StreamState>(consumer.state), consumer.detail),
+    };
+    let (client, prefetch) = match consumer.stream {
+        true => (or_dash(&consumer.client), consumer.prefetch.to_string()),
+        false => ("(no stream)".to_owned(), or_dash("")),
+    };
+    [queue.to_owned(), client, consumer.replica.clone(), consumer.held.to_string(), prefetch, state]
+}
+
+impl Leases {
+    pub async fn run(self) -> anyhow::Result<()> {
+        let request = ListLeasesRequest {
+            queue: self.queue.unwrap_or_default(),
+            message_id: self.message.unwrap_or_default(),
+            limit: self.limit,
+        };
+        let found = self.target.admin().await?.list_leases(request).await?.into_inner();
+        if self.target.json {
+            found.leases.iter().try_for_each(output::object)?;
+        } else if found.leases.is_empty() {
+            line("No leases.")?;
+        } else {
+            let headings =
+                ["QUEUE", "MESSAGE", "ATTEMPT", "CLIENT", "REPLICA", "HELD", "LEFT", "LEASE"];
+            table(headings, found.leases.iter().map(lease))?;
+        }
+        if found.truncated {
+            output::remark(format!(
+                "These are the oldest {}; see --limit and --message.",
+                found.leases.len()
+            ));
+        }
+        output::missing(&found.unanswered);
+        Ok(())
+    }
+}
+
+fn lease(lease: &HeldLease) -> [String; 8] {
+    [
+        lease.queue.clone(),
+        or_dash(&lease.message_id),
+        lease.attempt.to_string(),
+        or_dash(&lease.client),
+        lease.replica.clone(),
+        seconds(lease.held_seconds),
+        seconds(lease.seconds_left),
+        lease.lease_id.clone(),
+    ]
+}

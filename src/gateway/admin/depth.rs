@@ -1,0 +1,70 @@
+//! The broker's counts of many queues, often and within a short time.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    time::{Duration, Instant},
+};
+
+use futures::{StreamExt, stream};
+use parking_lot::Mutex;
+
+use crate::{
+    broker::names,
+    gateway::Gateway,
+    lease::{DeadLetter, Refusal},
+};
+
+/// Well within a scrape's usual 10 s. Queues that are not counted by then are left out.
+const PATIENCE: Duration = Duration::from_secs(4);
+const AT_ONCE: usize = 16;
+const STAYS_MISSING: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Copy)]
+pub struct Depth {
+    pub ready: u64,
+    pub dead_lettered: u64,
+    /// Native ones too.
+    pub consumers: u32,
+}
+
+/// The dead-letter queues that were lately found missing. The broker logs each such question as
+/// an error, so it is asked seldom.
+#[derive(Default)]
+pub struct MissingQueues(Mutex<HashMap<String, Instant>>);
+
+impl Gateway {
+    /// Takes each queue, and whether it is known to have had a dead letter.
+    pub(in crate::gateway) async fn depths(
+        &self,
+        queues: Vec<(String, bool)>,
+    ) -> BTreeMap<String, Result<Depth, Refusal>> {
+        self.missing_queues.0.lock().retain(|_, since| since.elapsed() < STAYS_MISSING);
+        let counting = stream::iter(queues).map(|(queue, bereaved)| async move {
+            let depth = self.depth(&queue, bereaved).await;
+            (queue, depth)
+        });
+        counting.buffer_unordered(AT_ONCE).take_until(tokio::time::sleep(PATIENCE)).collect().await
+    }
+
+    async fn depth(&self, queue: &str, bereaved: bool) -> Result<Depth, Refusal> {
+        let counted = self.broker.count(queue).await;
+        if let Err(Refusal::NotFound(_)) = counted {
+            self.metrics.forget(queue);
+        }
+        let (ready, consumers) = counted?;
+        let mut depth = Depth { ready, dead_lettered: 0, consumers };
+        let expected = bereaved && self.config.policies.of(queue).dead_letter == DeadLetter::Queue;
+        if expected || !self.missing_queues.0.lock().contains_key(queue) {
+            match self.broker.count(&names::dead_letter_queue(queue)).await {
+                Err(Refusal::NotFound(_)) => {
+                    self.missing_queues.0.lock().insert(queue.to_owned(), Instant::now());
+                }
+                counted => {
+                    depth.dead_lettered = counted?.0;
+                    self.missing_queues.0.lock().remove(queue);
+                }
+            }
+        }
+        Ok(depth)
+    }
+}

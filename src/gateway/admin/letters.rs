@@ -1,0 +1,234 @@
+//! Lists, redrives and purges dead letters. Each is one pass, which reports as it goes.
+
+use std::{sync::Arc, time::Duration};
+
+use prost::Message;
+use tokio::{
+    sync::mpsc,
+    time::{Instant, sleep_until},
+};
+use tokio_stream::wrappers::ReceiverStream;
+
+use super::Admin;
+use crate::{
+    broker::{Letter, Pass, Removal, names},
+    gateway::Queue,
+    lease::{Action, DeadLetter, OnOutage, Op, Refusal, Reply},
+    proto::*,
+};
+
+/// A caller that reads nothing for this long loses its turn.
+const READER_TIMEOUT: Duration = Duration::from_secs(60);
+const RESPONSE_BYTES: usize = 1 << 20;
+const STEPS_A_SECOND: u32 = 10;
+
+/// Ends after the letters that stay are back in their queue. Dropping it stops the pass.
+pub type Pages = ReceiverStream<Result<DeadLetterPage, Refusal>>;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Task {
+    List { whole: bool },
+    Rehearse,
+    Remove { removal: Removal, rate: u32 },
+}
+
+struct Job {
+    admin: Admin,
+    queue: Arc<Queue>,
+    /// Its text is in lower case.
+    filter: DeadLetterFilter,
+    task: Task,
+    /// The counts so far, and the letters that are not yet reported.
+    page: DeadLetterPage,
+    pages: mpsc::Sender<Result<DeadLetterPage, Refusal>>,
+    /// When a redrive with a rate may send again.
+    due: Instant,
+}
+
+impl Admin {
+    pub async fn list_dead_letters(
+        self,
+        request: ListDeadLettersRequest,
+    ) -> Result<Pages, Refusal> {
+        self.start(request.filter, Task::List { whole: request.whole }).await
+    }
+
+    pub async fn redrive_dead_letters(
+        self,
+        request: RedriveDeadLettersRequest,
+    ) -> Result<Pages, Refusal> {
+        let redrive = Task::Remove { removal: Removal::Redrive, rate: request.rate };
+        self.start(request.filter, if request.dry_run { Task::Rehearse } else { redrive }).await
+    }
+
+    pub async fn purge_dead_letters(
+        self,
+        request: PurgeDeadLettersRequest,
+    ) -> Result<Pages, Refusal> {
+        self.start(request.filter, Task::Remove { removal: Removal::Purge, rate: 0 }).await
+    }
+
+    async fn start(self, filter: Option<DeadLetterFilter>, task: Task) -> Result<Pages, Refusal> {
+        let mut filter = filter.unwrap_or_default();
+        filter.text = filter.text.to_lowercase();
+        let (queue, broker) = (self.gateway.queue(&filter.queue)?, &self.gateway.broker);
+        let (pages, receiver) = mpsc::channel(1);
+        match Pass::begin(broker.clone(), &queue.name, queue.policy.dedup_key.clone()).await {
+            // It is declared at the first dead letter.
+            Err(Refusal::NotFound(_)) => {
+                broker.count(&queue.name).await?;
+                if queue.policy.dead_letter != DeadLetter::Queue {
+                    return Err(Refusal::Unsuitable(format!(
+                        "there is no queue '{}': the dead_letter setting sends them elsewhere",
+                        names::dead_letter_queue(&queue.name)
+                    )));
+                }
+                pages.try_send(Ok(DeadLetterPage::default())).ok();
+            }
+            pass => {
+                let (page, due) = (DeadLetterPage::default(), Instant::now());
+                tokio::spawn(Job { admin: self, queue, filter, task, page, pages, due }.run(pass?));
+            }
+        }
+        Ok(receiver.into())
+    }
+}
+
+impl Job {
+    async fn run(mut self, mut pass: Pass) {
+        self.page.total = pass.total;
+        let finished = self.go_through(&mut pass).await;
+        pass.end().await;
+        if let Task::Remove { removal, .. } = self.task {
+            let (queue, client, count) = (&self.queue.name, &self.admin.client, self.page.matched);
+            let verb = if removal == Removal::Purge { "purged" } else { "redrove" };
+            tracing::info!(queue, client, count, "an operator {verb} dead letters");
+        }
+        if let Err(why) = finished {
+            self.pages.send_timeout(Ok(self.page), READER_TIMEOUT).await.ok();
+            self.pages.send_timeout(Err(why), READER_TIMEOUT).await.ok();
+        }
+    }
+
+    async fn go_through(&mut self, pass: &mut Pass) -> Result<(), Refusal> {
+        self.report().await?;
+        while self.room() > 0 {
+            let letters = pass.read().await?;
+            if letters.is_empty() {
+                break;
+            }
+            let (chosen, rest) = self.choose(letters).await?;
+            pass.keep(rest).await?;
+            match self.task {
+                Task::Remove { removal, rate } => self.remove(pass, &chosen, removal, rate).await?,
+                Task::List { whole } => self.list(pass, chosen, whole).await?,
+                Task::Rehearse => self.list(pass, chosen, false).await?,
+            }
+            self.report().await?;
+            // The broker would close the channel at its consumer timeout.
+            if pass.keeping_since.is_some_and(|since| {
+                since.elapsed() > self.queue.policy.max_hold.max(READER_TIMEOUT)
+            }) {
+                let why = "it has held the letters that stay for max_hold; run it again to go on";
+                return Err(Refusal::Exhausted(why.to_owned()));
+            }
+        }
+        Ok(())
+    }
+
+    fn room(&self) -> u64 {
+        if self.filter.limit == 0 { u64::MAX } else { self.filter.limit - self.page.matched }
+    }
+
+    /// Splits a page into the letters to act on and the rest.
+    async fn choose(
+        &mut self,
+        letters: Vec<Letter>,
+    ) -> Result<(Vec<Letter>, Vec<Letter>), Refusal> {
+        self.page.scanned += letters.len() as u64;
+        let DeadLetterFilter { text, reason, id, .. } = &self.filter;
+        let (matching, mut rest): (Vec<_>, Vec<_>) =
+            letters.into_iter().partition(|Letter { entry, .. }| {
+                (reason.is_empty() || entry.reason == *reason)
+                    && (id.is_empty() || entry.id == *id)
+                    && entry.last_failure.to_lowercase().contains(text)
+            });
+        let (mut replies, mut chosen) = (self.look_up(&matching).await?.into_iter(), Vec::new());
+        for letter in matching {
+            let reply = letter.print().and_then(|_| replies.next());
+            if chosen.len() as u64 >= self.room() {
+                rest.push(letter);
+            } else if let Some(Reply::Done { .. }) = reply {
+                self.page.already_done += 1;
+                self.page
+                    .letters
+                    .push(DeadLetterEntry { already_done: true, ..letter.entry.clone() });
+                rest.push(letter);
+            } else {
+                chosen.push(letter);
+            }
+        }
+        Ok((chosen, rest))
+    }
+
+    /// For a redrive, the records of the keyed letters. Extending a claim of nobody's only reads.
+    async fn look_up(&self, letters: &[Letter]) -> Result<Vec<Reply>, Refusal> {
+        if matches!(self.task, Task::List { .. } | Task::Remove { removal: Removal::Purge, .. }) {
+            return Ok(Vec::new());
+        }
+        let prints = letters.iter().filter_map(Letter::print);
+        let ops = prints.map(|print| Op { print, token: 0, action: Action::Extend { by: None } });
+        match self.admin.gateway.store.apply(&self.queue.scope, &ops.collect::<Vec<_>>()).await {
+            Err(_) if self.queue.policy.on_outage == OnOutage::Deliver => Ok(Vec::new()),
+            replies => replies.map_err(Refusal::Unavailable),
+        }
+    }
+
+    async fn list(
+        &mut self,
+        pass: &mut Pass,
+        letters: Vec<Letter>,
+        whole: bool,
+    ) -> Result<(), Refusal> {
+        let entries: Vec<_> =
+            letters.iter().map(|one| if whole { one.whole() } else { one.entry.clone() }).collect();
+        pass.keep(letters).await?;
+        let mut bytes = 0;
+        for entry in entries {
+            bytes += entry.encoded_len();
+            if bytes > RESPONSE_BYTES {
+                bytes = entry.encoded_len();
+                self.report().await?;
+            }
+            self.page.matched += 1;
+            self.page.letters.push(entry);
+        }
+        Ok(())
+    }
+
+    async fn remove(
+        &mut self,
+        pass: &Pass,
+        letters: &[Letter],
+        removal: Removal,
+        rate: u32,
+    ) -> Result<(), Refusal> {
+        let step = if rate == 0 { u32::MAX } else { (rate / STEPS_A_SECOND).max(1) };
+        for letters in letters.chunks(step as usize) {
+            sleep_until(self.due).await;
+            self.report().await?;
+            let pause = Duration::from_secs(letters.len() as u64).checked_div(rate);
+            self.due = Instant::now() + pause.unwrap_or_default();
+            pass.remove(letters, removal, &mut self.page.matched).await?;
+        }
+        Ok(())
+    }
+
+    /// Fails if the caller has gone, or the gateway is stopping.
+    async fn report(&mut self) -> Result<(), Refusal> {
+        self.admin.gateway.check_serving()?;
+        let page = DeadLetterPage { letters: std::mem::take(&mut self.page.letters), ..self.page };
+        let sent = self.pages.send_timeout(Ok(page), READER_TIMEOUT).await;
+        sent.map_err(|_| Refusal::Exhausted("the caller read nothing for a minute".to_owned()))
+    }
+}

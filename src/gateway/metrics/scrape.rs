@@ -1,0 +1,72 @@
+//! Gathers what one scrape shows: the counters, and gauges that are read only now.
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
+
+use prometheus_client::{metrics::histogram::Histogram, registry::Registry};
+
+use super::{Meter, OTHER_QUEUES};
+use crate::{
+    gateway::{Gateway, SessionView, admin::Depth},
+    lease::Refusal,
+};
+
+pub(super) struct Scrape {
+    pub queues: BTreeMap<String, QueueScrape>,
+    pub published: Vec<u64>,
+    pub broker_up: bool,
+    pub store_up: bool,
+    pub store_round_trips: Histogram,
+}
+
+#[derive(Default)]
+pub(super) struct QueueScrape {
+    pub meter: Arc<Meter>,
+    pub sessions: Vec<SessionView>,
+    pub depth: Option<Depth>,
+    pub paused: bool,
+}
+
+impl QueueScrape {
+    pub fn oldest_lease(&self) -> Duration {
+        let leases = self.sessions.iter().flat_map(|session| &session.oldest);
+        leases.map(|lease| lease.held_for).max().unwrap_or_default()
+    }
+}
+
+impl Gateway {
+    /// This replica's metrics, as OpenMetrics text.
+    pub async fn scrape(&self) -> Result<String, Refusal> {
+        let _permit = self.metrics.scrapes.take(1)?;
+        let meters = self.metrics.meters();
+        let named = meters.iter().filter(|(name, _)| *name != OTHER_QUEUES);
+        let wanted = named.map(|(name, meter)| (name.clone(), meter.dead_letters() > 0));
+        let mut depths = self.depths(wanted.collect()).await;
+        let mut queues = BTreeMap::new();
+        for (name, meter) in self.metrics.meters() {
+            let (depth, paused) = (depths.remove(&name), self.suspended.contains(&name));
+            let depth = depth.and_then(Result::ok);
+            queues.insert(name, QueueScrape { meter, sessions: Vec::new(), depth, paused });
+        }
+        for session in self.inspect(None, 1, None).await {
+            let label =
+                if queues.contains_key(&session.queue) { &session.queue } else { OTHER_QUEUES };
+            queues.entry(label.to_owned()).or_default().sessions.push(session);
+        }
+        let mut registry = Registry::with_prefix("ackgate");
+        registry.register_collector(Box::new(Scrape {
+            queues,
+            published: self.metrics.published.iter().map(|count| count.load(Relaxed)).collect(),
+            broker_up: self.broker.health().borrow().is_ok(),
+            store_up: self.store.health().borrow().is_ok(),
+            store_round_trips: self.store.round_trips.clone(),
+        }));
+        let mut text = String::new();
+        prometheus_client::encoding::text::encode(&mut text, &registry)
+            .expect("writing to a string cannot fail");
+        Ok(text)
+    }
+}

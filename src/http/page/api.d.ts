@@ -1,0 +1,68 @@
+// The messages of admin.proto, as the gateway's JSON has them.
+
+interface Status {
+  replicas: { name: string; broker_fault: string; store_fault: string }[];
+  unanswered: { replica: string; reason: string }[];
+  queues: Queue[];
+}
+
+interface Queue {
+  queue: string;
+  paused: boolean;
+  stall: string;
+  ready: number | null;
+  dead_lettered: number | null;
+  held: number;
+  oldest_lease_seconds: number;
+  rates: { delivered: number; acked: number; retried: number; dead_lettered: number };
+  consumers: Consumer[];
+  consumer_count: number;
+}
+
+interface Consumer {
+  client: string;
+  replica: string;
+  stream: boolean;
+  prefetch: number;
+  held: number;
+  paused: boolean;
+  state: string;
+  detail: string;
+}
+
+interface Lease {
+  lease_id: string;
+  queue: string;
+  message_id: string;
+  attempt: number;
+  client: string;
+  held_seconds: number;
+}
+
+interface Filter {
+  queue: string;
+  text?: string;
+  reason?: string;
+  id?: string;
+  limit?: number;
+}
+
+interface Letter {
+  id: string;
+  reason: string;
+  last_failure: string;
+  attempts: number;
+  dead_at: number;
+  message: { body?: string; body_base64?: string } | null;
+}
+
+interface LetterPage {
+  letters: Letter[];
+  total: number;
+  scanned: number;
+  matched: number;
+  already_done: number;
+}
+
+/** A queue as it was at one moment, in milliseconds. */
+type Sample = Omit<Queue, "consumers"> & { at: number };

@@ -1,0 +1,118 @@
+// One queue: its line in the list, and its own view.
+
+import { call, reason } from "./api.js";
+import { chart, sparkline } from "./chart.js";
+import { ask, badge, button, empty, h, table } from "./dom.js";
+import { age, count, number } from "./words.js";
+
+/** @type {import("./chart.js").Series[]} */
+const RATES = [
+  { name: "delivered", tone: "accent", of: ({ rates }) => rates.delivered },
+  { name: "acked", tone: "good", of: ({ rates }) => rates.acked },
+  { name: "retried", tone: "warn", of: ({ rates }) => rates.retried },
+  { name: "dead", tone: "bad", of: ({ rates }) => rates.dead_lettered },
+];
+
+/** @type {import("./chart.js").Series[]} */
+const BACKLOG = [
+  { name: "ready", tone: "accent", of: ({ ready }) => ready },
+  { name: "held", tone: "good", of: ({ held }) => held },
+];
+
+/** @param {string} queue */
+export const linkTo = (queue) => `#${new URLSearchParams({ queue })}`;
+
+/** @param {Queue} queue */
+function condition({ paused, stall, held, rates }) {
+  if (paused) return badge("warn", "paused");
+  if (stall) return badge("bad", "stalled");
+  return held || rates.delivered ? badge("good", "flowing") : badge("faint", "idle");
+}
+
+/** @param {Queue} queue @param {Sample[]} samples @param {boolean} chosen */
+export function queueLine(queue, samples, chosen) {
+  const dead = queue.dead_lettered ? `, ${number(queue.dead_lettered)} dead` : "";
+  const link = h(
+    "a",
+    { href: linkTo(queue.queue), "aria-current": chosen },
+    h("strong", { title: queue.queue }, queue.queue),
+    condition(queue),
+    h("small", { class: "faint" }, `${number(queue.ready)} ready${dead}`),
+    sparkline(samples, RATES[1]),
+  );
+  return h("li", {}, link);
+}
+
+/** @param {Queue} queue @param {Sample[]} samples @param {Lease[]} leases */
+export function queueView(queue, samples, leases) {
+  const toggle = button(queue.paused ? "Resume" : "Pause", queue.queue, () => setPaused(queue));
+  const tiles = [
+    ["Ready", number(queue.ready)],
+    ["Held by workers", number(queue.held)],
+    ["Acked a second", number(queue.rates.acked)],
+    ["Oldest lease", queue.held ? age(queue.oldest_lease_seconds) : "–"],
+    ["Dead letters", number(queue.dead_lettered)],
+  ].map(([name, value]) => h("div", { class: "card" }, h("dt", {}, name), h("dd", {}, value)));
+  /** @param {string} title @param {Node} content */
+  const card = (title, content) =>
+    h("section", { class: "card", "aria-label": title }, h("h3", {}, title), content);
+  return [
+    h("div", { class: "title" }, h("h2", {}, queue.queue), condition(queue), toggle),
+    h("dl", { class: "tiles" }, ...tiles),
+    h("div", { class: "pair" }, chart("Messages a second", samples, RATES), chart("Backlog", samples, BACKLOG)),
+    h("div", { class: "pair" }, card("Clients", clients(queue)), card("Oldest leases", oldest(leases))),
+  ];
+}
+
+/** @param {Queue} queue */
+function clients({ consumers, consumer_count }) {
+  if (!consumers.length) return empty("No client is consuming.");
+  const rows = consumers.map(({ client, replica, stream, held, prefetch, paused, state, detail }) => [
+    client || (stream ? "unnamed" : "Lease calls"),
+    replica,
+    stream ? [h("progress", { value: held, max: prefetch }), `${held} of ${prefetch}`] : `${held} held`,
+    state === "flowing" && !paused
+      ? badge("good", state)
+      : badge("warn", paused ? "paused itself" : state.replace("_", " "), detail),
+  ]);
+  const unlisted = consumer_count - consumers.length;
+  const more = unlisted > 0 && empty(`And ${count(unlisted, "other")}.`);
+  return h("div", {}, table(["Client", "Replica", "Window", "State"], rows), more);
+}
+
+/** @param {Lease[]} leases */
+function oldest(leases) {
+  if (!leases.length) return empty("No worker holds a message.");
+  const rows = leases.map((lease) => [
+    lease.message_id || "no ID",
+    lease.client || "unnamed",
+    String(lease.attempt),
+    age(lease.held_seconds),
+    button("Release", lease.message_id, () => release(lease)),
+  ]);
+  return table(["Message", "Client", "Attempt", "Held for", ""], rows);
+}
+
+/** @param {unknown} error */
+const failed = (error) => ask("That did not work", false, h("p", { class: "bad" }, reason(error)));
+
+/** @param {Queue} queue */
+async function setPaused({ queue, paused }) {
+  const effect = h("p", {}, "No replica hands out its messages until you resume it.");
+  if (paused || (await ask(`Pause ${queue}?`, "Pause", effect))) {
+    await call("set-paused", { queue, paused: !paused }).catch(failed);
+  }
+}
+
+/** @param {Lease} lease */
+async function release({ lease_id, queue, message_id }) {
+  const effect = h("p", {}, "It goes out again, so its work may run twice if its worker is alive.");
+  if (!(await ask(`Release ${message_id || "this message"}?`, "Release", effect))) return;
+  try {
+    const { outcome } = await call("release-lease", { lease_id, queue });
+    if (outcome === "gone") await failed("The lease had already ended.");
+    else if (outcome !== "ok") await failed("Its replica or the store did not answer. Try again.");
+  } catch (error) {
+    await failed(error);
+  }
+}
