@@ -40,7 +40,7 @@ export async function* pages(path, request, signal) {
   const { body } = await post(path, request, signal);
   const reader = body?.pipeThrough(new TextDecoderStream()).getReader();
   let rest = "";
-  for (let part; (part = await reader?.read()) && !part.done; ) {
+  for (let part; (part = await reader?.read()) && !part.done;) {
     const lines = (rest + part.value).split("\n");
     rest = lines.pop() ?? "";
     for (const page of lines.map((line) => JSON.parse(line))) {

@@ -44,14 +44,19 @@ function banners() {
   const stalled = status.queues.filter(({ stall }) => stall);
   const unnamed = stalled.length - STALL_BANNERS;
   const warnings = status.unanswered.map(
-    ({ replica, reason }) => `${replica} did not answer, so its clients are missing here: ${reason}`,
+    ({ replica, reason }) =>
+      `${replica} did not answer, so its clients are missing here: ${reason}`,
   );
   return [
-    ...(fault ? [`Not up to date: ${fault}. Trying again.`] : faults).map((text) => h("p", { class: "bad" }, text)),
-    ...warnings.map((text) => h("p", { class: "warn" }, text)),
-    ...stalled.slice(0, STALL_BANNERS).map(({ queue, stall }) =>
-      h("p", { class: "warn" }, h("a", { href: linkTo(queue) }, queue), ` is stalled: ${stall}`),
+    ...(fault ? [`Not up to date: ${fault}. Trying again.`] : faults).map((text) =>
+      h("p", { class: "bad" }, text),
     ),
+    ...warnings.map((text) => h("p", { class: "warn" }, text)),
+    ...stalled
+      .slice(0, STALL_BANNERS)
+      .map(({ queue, stall }) =>
+        h("p", { class: "warn" }, h("a", { href: linkTo(queue) }, queue), ` is stalled: ${stall}`),
+      ),
     unnamed > 0 && h("p", { class: "warn" }, `And ${count(unnamed, "other stalled queue")}.`),
   ];
 }
@@ -60,10 +65,16 @@ function health() {
   if (fault) return [badge("bad", "disconnected")];
   /** @param {string} name @param {"broker_fault" | "store_fault"} field */
   const service = (name, field) =>
-    status.replicas.some((replica) => replica[field]) ? badge("bad", `${name} down`) : badge("good", `${name} up`);
+    status.replicas.some((replica) => replica[field])
+      ? badge("bad", `${name} down`)
+      : badge("good", `${name} up`);
   const names = status.replicas.map(({ name }) => name);
   return [
-    badge(status.unanswered.length ? "warn" : "faint", count(names.length, "replica"), names.join(", ")),
+    badge(
+      status.unanswered.length ? "warn" : "faint",
+      count(names.length, "replica"),
+      names.join(", "),
+    ),
     service("broker", "broker_fault"),
     service("store", "store_fault"),
   ];

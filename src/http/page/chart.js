@@ -18,7 +18,9 @@ function plot(samples, all) {
   const paths = all.flatMap(({ tone, of }) => {
     const points = samples.flatMap((sample) => {
       const value = of(sample);
-      return value === null ? [] : [[100 - (100 * (now - sample.at)) / span, 100 - (100 * value) / top]];
+      return value === null
+        ? []
+        : [[100 - (100 * (now - sample.at)) / span, 100 - (100 * value) / top]];
     });
     const line = points.length ? `M${points.join("L")}` : "";
     return [
@@ -41,7 +43,8 @@ export function chart(title, samples, all) {
     h("span", { class: tone }, `● ${name} `, h("b", {}, number(of(latest)))),
   );
   /** @param {string} kind @param {string[]} labels */
-  const axis = (kind, labels) => h("div", { class: kind }, ...labels.map((text) => h("span", {}, text)));
+  const axis = (kind, labels) =>
+    h("div", { class: kind }, ...labels.map((text) => h("span", {}, text)));
   const grid = h("path", { class: "line grid", d: "M0,0H100M0,50H100M0,100H100" });
   return h(
     "figure",

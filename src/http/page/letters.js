@@ -26,14 +26,22 @@ export function follow({ queue, dead_lettered }) {
   }
   if (!isUnread) return;
   if (dead_lettered) void load();
-  else show(byId("letters"), empty(dead_lettered === 0 ? "No dead letters." : "The broker did not count them."));
+  else
+    show(
+      byId("letters"),
+      empty(dead_lettered === 0 ? "No dead letters." : "The broker did not count them."),
+    );
 }
 
 async function load() {
   loading.abort();
   const { signal } = (loading = new AbortController());
   const fields = new FormData(form);
-  filter = { queue: filter.queue, text: String(fields.get("text")), reason: String(fields.get("reason")) };
+  filter = {
+    queue: filter.queue,
+    text: String(fields.get("text")),
+    reason: String(fields.get("reason")),
+  };
   isUnread = false;
   redriveAll.disabled = true;
   show(byId("letters"), empty("Reading…"));
@@ -44,9 +52,13 @@ async function load() {
     show(
       byId("letters"),
       letters.length
-        ? table(["ID", "Reason", "Attempts", "Died", "Last failure", ""], letters.slice(0, SHOWN).map(row))
+        ? table(
+            ["ID", "Reason", "Attempts", "Died", "Last failure", ""],
+            letters.slice(0, SHOWN).map(row),
+          )
         : empty(total ? `Nothing matches, of ${count(total, "dead letter")}.` : "No dead letters."),
-      letters.length > SHOWN && empty(`These are the first ${SHOWN} that match, of ${number(total)} in all.`),
+      letters.length > SHOWN &&
+        empty(`These are the first ${SHOWN} that match, of ${number(total)} in all.`),
     );
   } catch (error) {
     if (!signal.aborted) show(byId("letters"), empty(`Cannot read them: ${reason(error)}`, "bad"));

@@ -59,22 +59,36 @@ export function queueView(queue, samples, leases) {
   return [
     h("div", { class: "title" }, h("h2", {}, queue.queue), condition(queue), toggle),
     h("dl", { class: "tiles" }, ...tiles),
-    h("div", { class: "pair" }, chart("Messages a second", samples, RATES), chart("Backlog", samples, BACKLOG)),
-    h("div", { class: "pair" }, card("Clients", clients(queue)), card("Oldest leases", oldest(leases))),
+    h(
+      "div",
+      { class: "pair" },
+      chart("Messages a second", samples, RATES),
+      chart("Backlog", samples, BACKLOG),
+    ),
+    h(
+      "div",
+      { class: "pair" },
+      card("Clients", clients(queue)),
+      card("Oldest leases", oldest(leases)),
+    ),
   ];
 }
 
 /** @param {Queue} queue */
 function clients({ consumers, consumer_count }) {
   if (!consumers.length) return empty("No client is consuming.");
-  const rows = consumers.map(({ client, replica, stream, held, prefetch, paused, state, detail }) => [
-    client || (stream ? "unnamed" : "Lease calls"),
-    replica,
-    stream ? [h("progress", { value: held, max: prefetch }), `${held} of ${prefetch}`] : `${held} held`,
-    state === "flowing" && !paused
-      ? badge("good", state)
-      : badge("warn", paused ? "paused itself" : state.replace("_", " "), detail),
-  ]);
+  const rows = consumers.map(
+    ({ client, replica, stream, held, prefetch, paused, state, detail }) => [
+      client || (stream ? "unnamed" : "Lease calls"),
+      replica,
+      stream
+        ? [h("progress", { value: held, max: prefetch }), `${held} of ${prefetch}`]
+        : `${held} held`,
+      state === "flowing" && !paused
+        ? badge("good", state)
+        : badge("warn", paused ? "paused itself" : state.replace("_", " "), detail),
+    ],
+  );
   const unlisted = consumer_count - consumers.length;
   const more = unlisted > 0 && empty(`And ${count(unlisted, "other")}.`);
   return h("div", {}, table(["Client", "Replica", "Window", "State"], rows), more);

@@ -1,0 +1,80 @@
+# Scrape every replica. docs/runbook.md has a section for each alert.
+groups:
+  - name: ackgate
+    rules:
+      - alert: AckgateBrokerDown
+        expr: ackgate_broker_up == 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} cannot reach RabbitMQ."
+
+      - alert: AckgateStoreDown
+        expr: ackgate_store_up == 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} cannot use Redis."
+
+      - alert: AckgateQueueStalled
+        expr: |
+          max by (job, queue) (ackgate_queue_depth) > 0
+          and sum by (job, queue) (rate(ackgate_delivered_total[5m])) == 0
+          unless max by (job, queue) (ackgate_queue_paused) == 1
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.queue }} has {{ $value }} ready and hands none out."
+
+      - alert: AckgateStreamsStalled
+        expr: |
+          sum by (job, queue, state) (
+            ackgate_streams{state=~"blocked|memory_limit|awaiting_client"}
+          ) > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "Streams of {{ $labels.queue }} are stalled: {{ $labels.state }}."
+
+      - alert: AckgateQueueLeftPaused
+        expr: max by (job, queue) (ackgate_queue_paused) == 1
+        for: 1h
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.queue }} has been paused for an hour."
+
+      - alert: AckgateUnackedBacklog
+        expr: |
+          sum by (job, queue) (ackgate_leases) > 0.9 * sum by (job, queue) (ackgate_prefetch)
+          and max by (job, queue) (deriv(ackgate_queue_depth[10m])) > 0
+          and max by (job, queue) (ackgate_queue_depth) > 100
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "The workers of {{ $labels.queue }} hold all they may, and its backlog grows."
+
+      - alert: AckgateLeaseStuck
+        expr: max by (job, queue) (ackgate_oldest_lease_age_seconds) > 600
+        labels: { severity: warning }
+        annotations:
+          summary: "A worker has held a message of {{ $labels.queue }} for over 10 minutes."
+
+      - alert: AckgateRetryRatioHigh
+        expr: |
+          sum by (job, queue) (rate(ackgate_retried_total[10m]))
+          / sum by (job, queue) (rate(ackgate_delivered_total[10m])) > 0.2
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of the attempts on {{ $labels.queue }} fail."
+
+      - alert: AckgateDeadLettersGrowing
+        # The second part sees letters that came before the queue's first scrape.
+        expr: |
+          sum by (job, queue) (increase(ackgate_dead_lettered_total[15m])) > 0
+          or sum by (job, queue) (
+            ackgate_dead_lettered_total unless last_over_time(ackgate_dead_lettered_total[1h] offset 15m)
+          ) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.queue }} has new dead letters."

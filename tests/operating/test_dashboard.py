@@ -1,0 +1,175 @@
+"""The dashboard, in headless Chromium."""
+
+import importlib
+import re
+
+import pytest
+
+from harness.api import ids, pb
+from harness.process import tool
+from harness.waiting import PATIENCE, eventually
+from operating.support import HOSTILE, Commands, reject
+
+pytestmark = [pytest.mark.full, pytest.mark.xdist_group("browser")]
+
+
+@pytest.fixture(scope="module")
+def browser():
+    # Only ./dev test --full installs it.
+    with importlib.import_module("playwright.sync_api").sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=tool("chromium"))
+
+
+@pytest.fixture
+def visit(browser):
+    """Opens a gateway's page. The test fails on a script error or a request to anywhere else."""
+    faults = []
+    with browser.new_context(color_scheme="light") as context:
+        context.set_default_timeout(PATIENCE * 1000)
+
+        def open_page(gateway):
+            page, home = context.new_page(), f"http://{gateway.http_address}/"
+            page.on("pageerror", lambda error: faults.append(error))
+            page.on("request", lambda sent: sent.url.startswith(home) or faults.append(sent.url))
+            page.goto(home)
+            return page
+
+        yield open_page
+    assert faults == []
+
+
+def sees(scope, text):
+    scope.get_by_text(text).filter(visible=True).first.wait_for()
+
+
+def click(scope, name):
+    scope.get_by_role("button", name=name, exact=True).click()
+
+
+def test_from_empty_to_live_to_disconnected(vhost, orders, gateway, visit):
+    page = visit(gateway)
+    sees(page, "No queues yet")
+
+    stream = gateway.client.subscribe(orders, client_id="shop-1", prefetch=2)
+    sees(page, "No worker holds a message.")
+    sees(page, "No dead letters.")
+    vhost.fill(orders, 50)
+    stream.take(2)
+    sees(page.get_by_role("region", name="Clients"), "2 of 2")
+    sees(page.get_by_role("region", name="Oldest leases"), "m1")
+    line = page.get_by_role("img", name="Backlog").locator(".line.accent")
+    eventually(lambda: len(set(re.findall(r",([\d.]+)", line.get_attribute("d")))) > 1, "a slope")
+
+    stream.cancel()
+    sees(page, "orders is stalled: 50 ready, and no client is consuming")
+    gateway.kill()
+    sees(page, "the gateway does not answer")
+    gateway.start()
+    sees(page, "broker up")
+
+
+def test_dead_letters_are_filtered_viewed_and_redriven(vhost, orders, gateway, visit):
+    reject(vhost, gateway.client, orders, {"a": "timeout", "b": "no stock", "c": "timeout"})
+    page = visit(gateway)
+    rows, search = page.locator("#letters tbody tr"), page.get_by_label("Last failure contains")
+
+    click(page, "View b")
+    sees(page.get_by_role("dialog"), "no stock")
+    click(page, "Close")
+    search.fill("nothing")
+    search.press("Enter")
+    sees(page, "Nothing matches, of 3 dead letters.")
+    search.fill("timeout")
+    search.press("Enter")
+    eventually(lambda: rows.count() == 2)
+    click(page, "Redrive all matching")
+    click(page.get_by_role("dialog"), "Redrive")
+
+    sees(page, "Sent 2 dead letters back to orders.")
+    stream = gateway.client.subscribe(orders)
+    assert ids(stream.drain(2)) == ["a", "c"]
+    search.fill("")
+    search.press("Enter")
+    click(page, "Redrive b")
+    assert ids(stream.drain(1)) == ["b"]
+    sees(page, "No dead letters.")
+
+
+def test_text_stays_text(vhost, gateway, visit):
+    markup = "<img src=x onerror=window.hacked=1>"
+    queue = vhost.declare(f"{markup}#&%")
+    reject(vhost, gateway.client, queue, {markup: HOSTILE})
+    vhost.fill(queue, [f"held {markup}"])
+    gateway.client.subscribe(queue, client_id=markup).take_one()
+    page = visit(gateway)
+
+    page.get_by_role("navigation").get_by_role("link").click()
+    sees(page.get_by_role("region", name="Oldest leases"), f"held {markup}")
+    click(page, f"View {markup}")
+    sees(page.get_by_role("dialog"), 'onerror="window.hacked=1"')
+
+    assert page.locator("img").count() == 1
+    assert page.evaluate("window.hacked") is None
+
+
+def test_the_keyboard_reaches_everything_and_keeps_its_place(vhost, orders, gateway, visit):
+    gateway.client.subscribe(vhost.declare("invoices"))
+    stream = gateway.client.subscribe(orders)
+    vhost.fill(orders, 1)
+    held = stream.take_one()
+    page = visit(gateway)
+
+    def press(name):
+        sees(page, name.split()[0])
+        focus = "document.activeElement.ariaLabel ?? document.activeElement.textContent"
+        eventually(
+            lambda: page.keyboard.press("Tab") or page.evaluate(focus).startswith(name), name
+        )
+        page.keyboard.press("Enter")
+
+    press("orders")
+    press("Pause orders")
+    press("Pause")
+    stream.notice(pb.STREAM_STATE_PAUSED)
+    sees(page, "an operator has paused it")
+    assert page.evaluate("document.activeElement.ariaLabel") == "Resume orders"
+    page.keyboard.press("Enter")
+    stream.notice(pb.STREAM_STATE_FLOWING)
+    press("Release m0")
+    press("Release")
+    assert stream.revoked() == {held.lease_id: pb.REVOKE_REASON_RELEASED}
+
+
+def test_it_follows_the_systems_theme_until_one_is_chosen(gateway, visit):
+    page = visit(gateway)
+
+    def is_dark():
+        colour = page.evaluate("getComputedStyle(document.body).backgroundColor")
+        return int(re.search(r"\d+", colour)[0]) < 128
+
+    assert not is_dark()
+    page.emulate_media(color_scheme="dark")
+    assert is_dark()
+    click(page, "Switch theme")
+    page.reload()
+    assert not is_dark()
+
+
+def test_signing_in(orders, start_gateway, visit):
+    [admin] = Commands().json("token", "admin", "--admin")
+    [worker] = Commands().json("token", "worker", "--consume", orders)
+    gateway = start_gateway(clients=[admin["client"], worker["client"]])
+    gateway.connect(token=worker["token"]).subscribe(orders)
+    page = visit(gateway)
+
+    def sign_in(client):
+        page.get_by_label("Admin token").fill(client["token"])
+        page.keyboard.press("Enter")
+
+    sign_in(worker)
+    sees(page, "does not have the admin right")
+    assert page.get_by_role("navigation").count() == 0
+    sign_in(admin)
+    sees(page.get_by_role("navigation"), orders)
+    click(page, "Sign out")
+    sees(page, "Admin token")
