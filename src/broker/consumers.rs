@@ -38,17 +38,20 @@ impl ConsumerLinks {
                 // Some channels are still closing after their holders have let go.
                 let room =
                     (self.limits.channels_per_connection as usize).min(link.channel_max() * 3 / 4);
-                Arc::strong_count(link) <= room
+                Arc::strong_count(link) <= room && !link.is_spent()
             },
         );
-        match roomy.min_by_key(|(owner, link)| (*owner != queue, Arc::strong_count(link))) {
-            Some((_, link)) => Ok(link),
-            None => {
-                let link = self.dialer.dial("consumers").await?;
-                links.push((queue.to_owned(), Arc::downgrade(&link)));
-                Ok(link)
-            }
-        }
+        let link =
+            match roomy.min_by_key(|(owner, link)| (*owner != queue, Arc::strong_count(link))) {
+                Some((_, link)) => link,
+                None => {
+                    let link = self.dialer.dial("consumers").await?;
+                    links.push((queue.to_owned(), Arc::downgrade(&link)));
+                    link
+                }
+            };
+        link.promise_channel();
+        Ok(link)
     }
 
     pub async fn close(&self) {

@@ -61,7 +61,7 @@ impl Intake {
         };
         if let Err(why) = served {
             // It may have been declared again, as a stream.
-            intake.broker.vetted.lock().remove(&intake.reader.queue);
+            intake.broker.vetted.forget(&intake.reader.queue);
             report(vec![Event::Lost(why)]);
         }
         // The full handshake makes sure that the broker has taken the last acks.

@@ -30,6 +30,7 @@ pub(super) struct Dialer {
 pub(super) struct Link {
     connection: Connection,
     closed: CancellationToken,
+    channels_promised: AtomicUsize,
     pub user: Option<String>,
 }
 
@@ -55,7 +56,8 @@ impl Dialer {
             let connect = socket::connect(url, self.ca.clone(), &name, closed.clone());
             let cause = match tokio::time::timeout(CONNECT_TIMEOUT, connect).await {
                 Ok(Ok(connection)) => {
-                    return Ok(Arc::new(Link { connection, closed, user: user_of(url) }));
+                    let (user, channels_promised) = (user_of(url), AtomicUsize::new(0));
+                    return Ok(Arc::new(Link { connection, closed, channels_promised, user }));
                 }
                 Ok(Err(error)) => errors::cause(&error),
                 Err(_) => format!("no answer in {}", humantime::format_duration(CONNECT_TIMEOUT)),
@@ -79,6 +81,17 @@ impl Link {
 
     pub fn is_open(&self) -> bool {
         self.connection.status().connected() && !self.closed.is_cancelled()
+    }
+
+    /// lapin's channel numbers go round, and one that the broker closed fails for ever after. So
+    /// a connection gives out each number once, and is then replaced.
+    pub fn is_spent(&self) -> bool {
+        self.channels_promised.load(Ordering::Relaxed) >= self.channel_max()
+    }
+
+    /// Counts a channel that the caller is about to open on a shared connection.
+    pub fn promise_channel(&self) {
+        self.channels_promised.fetch_add(1, Ordering::Relaxed);
     }
 
     /// Whether a resource alarm has stopped the broker from reading this connection.

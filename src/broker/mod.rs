@@ -14,6 +14,7 @@ mod intake;
 mod letter;
 mod letters;
 mod link;
+mod memo;
 mod moves;
 pub mod names;
 mod outgoing;
@@ -25,14 +26,9 @@ mod rights;
 mod socket;
 mod values;
 
-use std::{
-    collections::HashMap,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{sync::Arc, time::Duration};
 
 use backon::{BackoffBuilder, ExponentialBuilder};
-use parking_lot::Mutex;
 use tokio::sync::watch;
 
 pub use self::{
@@ -44,7 +40,7 @@ pub use self::{
     outgoing::Outgoing,
     received::Received,
 };
-use self::{consumers::ConsumerLinks, link::Dialer, pool::Pool};
+use self::{consumers::ConsumerLinks, link::Dialer, memo::Memo, pool::Pool};
 use crate::{config::Config, lease::Refusal};
 
 /// With jitter, which at most doubles it, a pause between tries stays under 5 s.
@@ -63,8 +59,10 @@ pub struct Broker {
     moves: Pool,
     publishing: Pool,
     publish_timeout: Duration,
-    /// When each queue was last found not to be a stream.
-    vetted: Mutex<HashMap<String, Instant>>,
+    /// Queues that are no stream.
+    vetted: Memo,
+    /// Retry and dead-letter queues that do not exist.
+    absent: Memo,
 }
 
 impl Broker {
@@ -79,7 +77,8 @@ impl Broker {
             moves: Pool::new("retries", dialer.clone()),
             publishing: Pool::new("publishing", dialer.clone()),
             publish_timeout: config.timers.publish,
-            vetted: Mutex::default(),
+            vetted: Memo::default(),
+            absent: Memo::default(),
             dialer,
         });
         tokio::spawn(broker.clone().stay_connected());
@@ -114,7 +113,7 @@ impl Broker {
                     self.health.send_replace(Ok(())).ok();
                     link.closed().await;
                     pauses = backoff.build();
-                    self.vetted.lock().clear();
+                    self.vetted.clear();
                     [&self.management, &self.moves, &self.publishing]
                         .into_iter()
                         .for_each(Pool::reset);

@@ -97,6 +97,7 @@ impl Broker {
             returned.into_iter().zip(sent).for_each(|(index, sent)| results[index] = sent);
         }
         loan.give_back();
+        self.absent.forget(copies[0].routing_key.as_str());
         Ok(results)
     }
 }

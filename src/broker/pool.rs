@@ -56,11 +56,19 @@ impl Pool {
     }
 
     pub async fn link(&self) -> Result<Arc<Link>, Refusal> {
+        self.current_link(false).await
+    }
+
+    async fn current_link(&self, for_channel: bool) -> Result<Arc<Link>, Refusal> {
         let mut slot = self.link.lock().await;
-        match slot.as_ref().filter(|link| link.is_open()) {
-            Some(link) => Ok(link.clone()),
-            None => Ok(slot.insert(self.dialer.dial(self.purpose).await?).clone()),
+        let link = match slot.as_ref().filter(|link| link.is_open() && !link.is_spent()) {
+            Some(link) => link.clone(),
+            None => slot.insert(self.dialer.dial(self.purpose).await?).clone(),
+        };
+        if for_channel {
+            link.promise_channel();
         }
+        Ok(link)
     }
 
     pub async fn borrow(&self, mode: Mode) -> Result<Loan<'_>, Refusal> {
@@ -68,7 +76,9 @@ impl Pool {
         let permit = permits.acquire().await.map_err(errors::unavailable)?;
         let idle = {
             let mut idle = self.idle.lock();
-            idle.retain(|(_, channel, link)| link.is_open() && channel.status().connected());
+            idle.retain(|(_, channel, link)| {
+                link.is_open() && !link.is_spent() && channel.status().connected()
+            });
             idle.iter().rposition(|(kind, ..)| *kind == mode).map(|index| idle.swap_remove(index))
         };
         let (channel, link) = match idle {
@@ -76,7 +86,7 @@ impl Pool {
             None => {
                 let link = match mode {
                     Mode::Secluded => self.dialer.dial(self.purpose).await?,
-                    _ => self.link().await?,
+                    _ => self.current_link(true).await?,
                 };
                 (open(&link, mode).await?, link)
             }

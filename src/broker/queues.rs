@@ -1,6 +1,6 @@
 //! Looking at queues.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use lapin::{options::QueueDeclareOptions, types::FieldTable};
 
@@ -15,7 +15,10 @@ use crate::{
 };
 
 const VETTED_FOR: Duration = Duration::from_secs(600);
-const MAX_VETTED: usize = 10_000;
+/// How late a retry queue that another replica declares may be counted: a step of the queue's own
+/// ladder, and any other.
+const STEP_STAYS_MISSING: Duration = Duration::from_secs(5);
+const STAYS_MISSING: Duration = Duration::from_secs(60);
 
 impl Broker {
     pub async fn get_queue(
@@ -24,17 +27,36 @@ impl Broker {
         policy: &Policy,
     ) -> Result<GetQueueResponse, Refusal> {
         let (ready, consumers) = self.count(queue).await?;
-        let count_if_declared = async |name: String| match self.count(&name).await {
-            Err(Refusal::NotFound(_)) => Ok(0),
-            counted => counted.map(|(ready, _)| ready),
-        };
-        let retry_queues = policy
-            .steps()
-            .into_iter()
-            .map(|delay| count_if_declared(names::retry_queue(queue, delay)));
+        let retry_queues = policy.steps().into_iter().map(async |delay| {
+            let in_ladder = policy.retry.delays.contains(&delay);
+            let patience = if in_ladder { STEP_STAYS_MISSING } else { STAYS_MISSING };
+            self.count_if_declared(&names::retry_queue(queue, delay), Some(patience)).await
+        });
         let retrying = futures::future::try_join_all(retry_queues).await?.into_iter().sum();
-        let dead_lettered = count_if_declared(names::dead_letter_queue(queue)).await?;
+        let dead_lettered = self.count_if_declared(&names::dead_letter_queue(queue), None).await?;
         Ok(GetQueueResponse { ready, retrying, dead_lettered, consumers })
+    }
+
+    /// The ready messages of a queue that is declared on first use. The broker logs each question
+    /// about a missing queue as an error, so one can be taken to stay missing for a time.
+    pub async fn count_if_declared(
+        &self,
+        queue: &str,
+        stays_missing: Option<Duration>,
+    ) -> Result<u64, Refusal> {
+        if stays_missing.is_some() && self.absent.has(queue) {
+            return Ok(0);
+        }
+        match self.count(queue).await {
+            Err(Refusal::NotFound(_)) => {
+                self.absent.keep(queue, stays_missing.unwrap_or_default());
+                Ok(0)
+            }
+            counted => {
+                self.absent.forget(queue);
+                Ok(counted?.0)
+            }
+        }
     }
 
     /// The queue's ready messages and its consumers.
@@ -77,10 +99,10 @@ impl Broker {
             )));
         }
         if let Err(why) = self.count(queue).await {
-            self.vetted.lock().remove(queue);
+            self.vetted.forget(queue);
             return Err(why);
         }
-        if self.vetted.lock().get(queue).is_some_and(|at| at.elapsed() < VETTED_FOR) {
+        if self.vetted.has(queue) {
             return Ok(());
         }
         let loan = self.channel_for(queue).await?;
@@ -95,11 +117,7 @@ impl Broker {
                 "queue '{queue}' is a stream, whose messages cannot be leased; use a quorum or classic queue"
             ))),
             Err((Some((errors::PRECONDITION_FAILED | errors::INTERNAL_ERROR, _)), _)) => {
-                let mut vetted = self.vetted.lock();
-                if vetted.len() >= MAX_VETTED {
-                    vetted.clear();
-                }
-                vetted.insert(queue.to_owned(), Instant::now());
+                self.vetted.keep(queue, VETTED_FOR);
                 Ok(())
             }
             Err((_, error)) => Err(errors::refusal(error, queue, self.vhost())),

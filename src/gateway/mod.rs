@@ -27,6 +27,10 @@ use dashmap::{DashMap, DashSet};
 use tokio::{sync::watch, time::Instant};
 use tokio_util::task::TaskTracker;
 
+use self::{
+    admin::Replicas, handle::Handle, lifecycle::Phase, memory::Memory, metrics::Metrics,
+    peers::Peers,
+};
 pub use self::{
     admin::{Admin, Pages},
     inspect::{LeaseView, SessionView, StreamView},
@@ -34,14 +38,6 @@ pub use self::{
     outbox::Responses,
     queue::{Queue, check_name},
     streams::Stream,
-};
-use self::{
-    admin::{MissingQueues, Replicas},
-    handle::Handle,
-    lifecycle::Phase,
-    memory::Memory,
-    metrics::Metrics,
-    peers::Peers,
 };
 use crate::{
     broker::{Broker, Received},
@@ -76,7 +72,6 @@ pub struct Gateway {
     peers: Peers,
     replicas: Replicas,
     metrics: Metrics,
-    missing_queues: MissingQueues,
     memory: Memory,
     phase: watch::Sender<Phase>,
     ready: watch::Sender<Result<(), String>>,
@@ -110,7 +105,6 @@ impl Gateway {
             peers: Peers::default(),
             replicas: Replicas::new(issuer, config.listen.port()),
             metrics: Metrics::new(),
-            missing_queues: MissingQueues::default(),
             memory: Memory::new(config.memory_limit),
             phase: watch::Sender::new(Phase::Serving),
             ready: watch::Sender::new(Ok(())),

@@ -1,12 +1,8 @@
 //! The broker's counts of many queues, often and within a short time.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    time::{Duration, Instant},
-};
+use std::{collections::BTreeMap, time::Duration};
 
 use futures::{StreamExt, stream};
-use parking_lot::Mutex;
 
 use crate::{
     broker::names,
@@ -27,18 +23,12 @@ pub struct Depth {
     pub consumers: u32,
 }
 
-/// The dead-letter queues that were lately found missing. The broker logs each such question as
-/// an error, so it is asked seldom.
-#[derive(Default)]
-pub struct MissingQueues(Mutex<HashMap<String, Instant>>);
-
 impl Gateway {
     /// Takes each queue, and whether it is known to have had a dead letter.
     pub(in crate::gateway) async fn depths(
         &self,
         queues: Vec<(String, bool)>,
     ) -> BTreeMap<String, Result<Depth, Refusal>> {
-        self.missing_queues.0.lock().retain(|_, since| since.elapsed() < STAYS_MISSING);
         let counting = stream::iter(queues).map(|(queue, bereaved)| async move {
             let depth = self.depth(&queue, bereaved).await;
             (queue, depth)
@@ -52,19 +42,14 @@ impl Gateway {
             self.metrics.forget(queue);
         }
         let (ready, consumers) = counted?;
-        let mut depth = Depth { ready, dead_lettered: 0, consumers };
         let expected = bereaved && self.config.policies.of(queue).dead_letter == DeadLetter::Queue;
-        if expected || !self.missing_queues.0.lock().contains_key(queue) {
-            match self.broker.count(&names::dead_letter_queue(queue)).await {
-                Err(Refusal::NotFound(_)) => {
-                    self.missing_queues.0.lock().insert(queue.to_owned(), Instant::now());
-                }
-                counted => {
-                    depth.dead_lettered = counted?.0;
-                    self.missing_queues.0.lock().remove(queue);
-                }
-            }
-        }
-        Ok(depth)
+        let dead_lettered = self
+            .broker
+            .count_if_declared(
+                &names::dead_letter_queue(queue),
+                (!expected).then_some(STAYS_MISSING),
+            )
+            .await?;
+        Ok(Depth { ready, dead_lettered, consumers })
     }
 }

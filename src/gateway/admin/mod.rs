@@ -12,7 +12,7 @@ use tokio::sync::OwnedSemaphorePermit;
 
 pub use self::letters::Pages;
 pub(super) use self::{
-    depth::{Depth, MissingQueues},
+    depth::Depth,
     replicas::Replicas,
     report::{Question, Report},
 };
