@@ -23,7 +23,7 @@ def shares(keys: Sequence[str], count: int) -> list[list[str]]:
 
 class Publisher:
     def __init__(self, addresses: Sequence[str]) -> None:
-        self.resent = 0
+        self.resent: set[str] = set()
         self.stopped = threading.Event()
         self._balancer = Balancer(addresses)
 
@@ -35,5 +35,5 @@ class Publisher:
             if response := self._balancer.call("Publish", 3, publications=publications):
                 confirmed = pb.PUBLISH_OUTCOME_CONFIRMED
                 batch = [r.message_id for r in response.results if r.outcome != confirmed]
-            self.resent += len(batch)
+            self.resent.update(batch)
             waiting = batch + waiting

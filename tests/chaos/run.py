@@ -90,7 +90,7 @@ def run(
     for label, value in {
         "Messages": messages,
         "Sent twice on purpose": len(keys[::10]),
-        "Sent again for want of a confirm": publisher.resent,
+        "Sent again for want of a confirm": len(publisher.resent),
         "Hand-outs": history.hand_outs,
         "Faults": len(history.faults),
         "Faults that struck while leases were held": history.faults_that_met_a_lease(),

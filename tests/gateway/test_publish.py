@@ -107,6 +107,22 @@ def test_one_id_and_routing_key_with_different_fates(client, vhost, classic_queu
     assert outcomes(results) == [CONFIRMED if routed else UNROUTABLE for routed in wanted]
 
 
+def test_forwarding_what_the_broker_has_dead_lettered(client, vhost, classic_queue):
+    """The broker may rewrite `x-death` in a message that it returns."""
+    expiring = {
+        "x-message-ttl": 0,
+        "x-dead-letter-exchange": "",
+        "x-dead-letter-routing-key": "orders",
+    }
+    vhost.publish(vhost.declare("expiring", "classic", expiring), expiration="60000")
+    message = client.lease_one(classic_queue).message
+    assert "x-death" in message.headers
+
+    batch = [pb.Publication(routing_key=key, message=message) for key in (classic_queue, "nowhere")]
+
+    assert outcomes(client.publish(*batch).results) == [CONFIRMED, UNROUTABLE]
+
+
 CHANNEL_CLOSERS = {
     "missing exchange": ({"exchange": "missing"}, "missing"),
     "internal exchange": ({"exchange": "internal"}, "internal"),

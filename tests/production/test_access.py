@@ -148,11 +148,13 @@ def test_one_forbidden_publication_stops_the_whole_request(vhost, shop):
 def test_a_copy_header_needs_the_right_to_each_key(vhost, shop, header):
     for exchange, key, copy in (
         ("", "orders", text("payments")),
-        ("", "orders", pb.HeaderValue(bytes_value=b"payments")),
         ("shop", "order.made", text("payment.made")),
     ):
         with fails_with(Status.PERMISSION_DENIED):
             shop.publish(publication(key, exchange=exchange, headers={header: keys(copy)}))
+    disguised = {header: keys(pb.HeaderValue(bytes_value=b"payments"))}
+    with fails_with(Status.INVALID_ARGUMENT, header):
+        shop.publish(publication("orders", headers=disguised))
     assert vhost.ready("orders") == vhost.ready("payments") == 0
 
     allowed = {header: keys(text(vhost.declare("orders.audit")))}
@@ -261,3 +263,22 @@ def test_listening_beyond_loopback_needs_clients_or_consent(new_directory, vhost
         for settings, args in (({}, ["--allow-anonymous"]), ({"clients": [SHOP]}, [])):
             gateway = Gateway(new_directory("gateway"), public | settings, args=args)
             assert_accepted_up_to_binding(gateway)
+
+
+def test_the_least_rights_at_the_broker(vhost, queue, start_gateway):
+    """The rule that docs/deployment.md gives."""
+    user = vhost.create_user(
+        configure=r"^orders\.(retry\..+|dlq)$",
+        write=r"^amq\.default$",
+        read=r"^orders(\.retry\..+|\.dlq)?$",
+    )
+    gateway = start_gateway(
+        amqp_url=vhost.url(user, "secret"), defaults={"max_attempts": 2, "retry_delays": ["100ms"]}
+    )
+    vhost.fill(queue, 1)
+    stream = gateway.client.subscribe(queue)
+
+    for _ in range(2):
+        stream.nack(stream.take_one())
+
+    assert vhost.take_one(f"{queue}.dlq").headers["x-ackgate-reason"] == "attempts_exhausted"

@@ -11,10 +11,6 @@ from harness.waiting import PATIENCE, eventually
 from production.support import LONG, Status, assert_flows
 
 
-def broker_has(vhost, what):
-    return vhost.broker.api("GET", "vhosts", vhost.name, what)
-
-
 def test_streams(vhost, classic_queue, start_gateway):
     queue, client = classic_queue, start_gateway(limits={"streams": 2}).client
     kept, closed = client.subscribe(vhost.declare("payments")), client.subscribe(queue)
@@ -76,7 +72,7 @@ def test_pending_requests(vhost, classic_queue, link, start_gateway):
 
 
 def test_more_connections_are_opened_for_more_channels(vhost, start_gateway):
-    client = start_gateway(limits={"channels_per_connection": 4}).client
+    client = start_gateway(limits={"channels_per_connection": 4, "queue_connections": 1}).client
 
     streams = {queue: client.subscribe(vhost.declare(queue)) for queue in map(str, range(14))}
 
@@ -93,10 +89,10 @@ def _consumers(vhost):
     return [detail["connection_name"] for detail in details if detail]
 
 
-@pytest.mark.full
-def test_a_lower_channel_limit_of_the_broker_is_kept(start_rabbitmq, start_gateway):
-    vhost = start_rabbitmq({"channel_max": 8}).broker.create_vhost()
-    client = start_gateway(amqp_url=vhost.url()).client
+def test_a_lower_channel_limit_of_the_broker_is_kept(vhost, start_gateway):
+    # The two sides agree on the lower of their limits, so it does not matter which names it.
+    url = f"{vhost.url()}?channel_max=8"
+    client = start_gateway(amqp_url=url, limits={"queue_connections": 1}).client
 
     streams = {queue: client.subscribe(vhost.declare(queue)) for queue in map(str, range(30))}
 
@@ -107,8 +103,12 @@ def test_a_lower_channel_limit_of_the_broker_is_kept(start_rabbitmq, start_gatew
 
 @pytest.mark.full
 def test_idle_queues_and_clients_leave_nothing_behind(vhost, start_redis, start_gateway):
+    def connections():
+        listed = vhost.broker.api("GET", "vhosts", vhost.name, "connections")
+        return [connection.get("user_provided_name") for connection in listed]
+
     redis = start_redis()
-    gateway = start_gateway(redis_url=redis.url, limits={"channels_per_connection": 10})
+    gateway = start_gateway(redis_url=redis.url)
     descriptors = Path(f"/proc/{gateway.pid}/fd")
     at_start = len(list(descriptors.iterdir()))
     queues = [vhost.declare(f"queue-{number}") for number in range(40)]
@@ -119,18 +119,30 @@ def test_idle_queues_and_clients_leave_nothing_behind(vhost, start_redis, start_
         client.lease_one(queue, client_id=f"gone-{queue}", lease_duration=1)
     for queue, client in zip(queues, clients, strict=True):
         client.subscribe(queue, linger=1).take_one()
-    eventually(lambda: len(broker_has(vhost, "channels")) >= 40, "statistics")
+    eventually(lambda: len(_consumers(vhost)) >= 40, "statistics")
+    assert "ackgate consumers" in connections()
 
     for client in clients:
         client.close()
 
     def is_clean():
-        return (
-            len(broker_has(vhost, "channels")) <= 5
-            and len(list(descriptors.iterdir())) <= at_start + 4
-        )
+        # The pools for retries and for queue management stay, and belong to no queue or client.
+        sockets = len(list(descriptors.iterdir()))
+        return "ackgate consumers" not in connections() and sockets <= at_start + 2
 
     eventually(is_clean, "channels and sockets to close", timeout=120)
     assert [vhost.consumers(queue) for queue in queues] == [0] * 40
     eventually(lambda: all(vhost.ready(queue) == 3 for queue in queues), "messages to go back")
     assert all(redis.client.pttl(key) != -1 for key in redis.client.scan_iter())
+
+
+def test_channels_that_the_broker_closes_are_not_used_up(vhost, classic_queue, start_gateway):
+    """Asking after a missing queue costs a channel."""
+    client = start_gateway(amqp_url=f"{vhost.url()}?channel_max=100").client
+
+    for _ in range(150):
+        with fails_with(Status.NOT_FOUND):
+            client.call("GetQueue", queue="missing")
+
+    assert client.call("GetQueue", queue=classic_queue).ready == 0
+    assert_flows(vhost, classic_queue, client.subscribe(classic_queue))

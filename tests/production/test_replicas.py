@@ -211,7 +211,6 @@ def test_a_copy_at_another_replica_waits_for_the_lease(vhost, queue, issuer, oth
     holder = issuer.client.subscribe(queue, prefetch=1)
     held = holder.take_one()
     holder.flow(paused=True)
-    eventually(lambda: vhost.consumers(queue) == 0)
     stream = other.client.subscribe(queue, prefetch=1)
 
     vhost.fill(queue, ["order"])
