@@ -1,0 +1,1 @@
+"""`./dev bench`: runs ackgate and its peers in turn, and writes a table and a chart."""

@@ -1,0 +1,119 @@
+"""The command line."""
+
+import argparse
+import os
+import platform
+import sys
+import tempfile
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+import psutil
+
+from harness.process import ROOT, interrupt_on_termination
+from runner.bench import Bench, Sample
+from runner.plan import GROUPS, QUEUE_TYPES, ROWS, Row, Turn, turns_of
+from runner.report import Report
+from runner.results import results_of
+
+# Unmeasured runs, after which a runtime's compiler has done its work.
+WARM_UPS = {"java": 2, "typescript": 1}
+
+
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError("must be at least 1")
+    return int(text)
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser("./dev bench")
+    add = parser.add_argument
+    add("rows", nargs="*", metavar="ROW", help=f"any of: {', '.join(GROUPS)}; none runs all")
+    add("--runs", type=positive, default=5, help="of each case (default: %(default)s)")
+    add("--messages", type=positive, default=20_000, help="in a run (default: %(default)s)")
+    add("--queue", choices=QUEUE_TYPES, help="only this type of queue")
+    add("--output", type=Path, default=ROOT / ".dev/bench", help="the folder for table and chart")
+    add("--update", action="store_true", help="keep the folder's results for the other rows")
+    add("--build-only", action="store_true", help="build what the rows need, and stop")
+    # For scripts/commands/bench.sh, which builds only the workers that will run.
+    add("--list-languages", action="store_true", help=argparse.SUPPRESS)
+    arguments = parser.parse_args()
+    if unknown := [name for name in arguments.rows if name not in GROUPS]:
+        parser.error(f"there is no row {unknown[0]!r}; choose from {', '.join(GROUPS)}")
+    return arguments
+
+
+def sample(bench: Bench, turns: list[Turn], runs: int) -> dict[Turn, list[Sample]]:
+    for case in dict(turns):
+        for _ in range(WARM_UPS.get(case.language, 0)):
+            bench.measure(case, "classic")
+    samples: dict[Turn, list[Sample]] = {turn: [] for turn in turns}
+    # Every case has its turn in each run, so that a slow spell of the machine falls on all alike.
+    for run in range(1, runs + 1):
+        for (case, queue_type), taken in samples.items():
+            started = time.monotonic()
+            taken.append(bench.measure(case, queue_type))
+            figures = f"{taken[-1]['rate']:6.1f} k/s  ({time.monotonic() - started:.1f} s)"
+            print(f"run {run} of {runs}: {queue_type:8}{case.name:24}{figures}", file=sys.stderr)
+    return samples
+
+
+def method(bench: Bench, arguments: argparse.Namespace) -> str:
+    version = bench.rabbitmq.ctl("version").strip()
+    memory = psutil.virtual_memory().total / 2**30
+    return (
+        f"Median of {arguments.runs} runs (least to most); k/s is thousands of messages a second."
+        f" A full run has {arguments.messages:,} messages. RabbitMQ {version}, Redis and the"
+        f" workers share {os.cpu_count()} cores ({platform.system()} {platform.machine()})"
+        f" and {memory:.0f} GiB."
+    )
+
+
+def measure(
+    bench: Bench, groups: dict[str, list[Row]], report: Report, runs: int, queue_type: str | None
+) -> list[str]:
+    """Reports each group as it ends, and returns the names of those that failed."""
+    samples: dict[Turn, list[Sample]] = {}
+    failed = []
+    for name, rows in groups.items():
+        # A row that only reads another figure off earlier runs needs no more of them.
+        fresh = [row for row in rows if not samples.keys() >= set(turns_of([row], queue_type))]
+        try:
+            samples |= sample(bench, turns_of(fresh, queue_type), runs)
+        except (RuntimeError, TimeoutError) as error:
+            print(f"bench: {name}: {error}", file=sys.stderr)
+            failed.append(name)
+        else:
+            report.add(results_of(rows, samples))
+    return failed
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    groups = {name: [row for row in ROWS if row.group == name] for name in arguments.rows or GROUPS}
+    if arguments.list_languages:
+        # The Rust worker fills every queue.
+        print(*{"rust", *(row.ours.language for rows in groups.values() for row in rows)})
+    if arguments.list_languages or arguments.build_only:
+        return
+
+    interrupt_on_termination()
+    with ExitStack() as stack:
+        # Not the system's temporary folder, which may be in memory and spare the broker its disk.
+        directory = tempfile.TemporaryDirectory(prefix="bench-", dir=ROOT / ".dev")
+        bench = Bench(stack, Path(stack.enter_context(directory)), arguments.messages)
+        report = Report(arguments.output, method(bench, arguments), arguments.update)
+        failed = measure(bench, groups, report, arguments.runs, arguments.queue)
+    print(f"{report.text()}\nThe results are in {arguments.output}")
+    if failed:
+        raise RuntimeError(f"these rows failed: {', '.join(failed)}")
+
+
+try:
+    main()
+except RuntimeError as error:
+    sys.exit(f"bench: {error}")
+except KeyboardInterrupt:
+    sys.exit(130)

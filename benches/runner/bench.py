@@ -1,0 +1,156 @@
+"""Measures one case at a time, and checks that its work was really done."""
+
+import itertools
+import shutil
+from contextlib import ExitStack, closing
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from harness.gateway import Gateway
+from harness.process import Process
+from harness.rabbitmq import RabbitMQ
+from harness.redis_server import Redis
+from harness.waiting import eventually
+from runner.plan import STREAM, Case, Metric
+from runner.workers import Worker
+
+MIB = 2**20
+
+Sample = dict[Metric, float]
+
+
+def cpu_seconds(process: Process) -> float:
+    times = psutil.Process(process.pid).cpu_times()
+    return times.user + times.system
+
+
+def resident_mib(process: Process) -> float:
+    return psutil.Process(process.pid).memory_info().rss / MIB
+
+
+def stored_records(redis: Redis) -> int:
+    """Counts the keys, after deleting those that a stopped gateway left about itself."""
+    client: Any = redis.client
+    for key in client.keys("*:replica*"):
+        client.delete(key)
+    return int(client.dbsize())
+
+
+def bytes_per_key(redis: Redis) -> float:
+    """What emptying it frees, which takes in the hash tables and leaves out the scripts."""
+    client: Any = redis.client
+    keys, full = client.dbsize(), client.info("memory")["used_memory"]
+    client.execute_command("FLUSHALL", "SYNC")
+    return float(full - client.info("memory")["used_memory"]) / max(keys, 1)
+
+
+def expect(what: str, seen: int, wanted: int) -> None:
+    if seen != wanted:
+        raise RuntimeError(f"{what}: {seen}, not {wanted}")
+
+
+class Bench:
+    """One broker and one worker for each language serve all runs. The rest is fresh each time."""
+
+    def __init__(self, stack: ExitStack, directory: Path, messages: int) -> None:
+        self._stack = stack
+        self._directory = directory
+        self._messages = messages
+        self._serials = itertools.count()
+        self._workers: dict[str, Worker] = {}
+        self.rabbitmq = stack.enter_context(RabbitMQ(directory / "rabbitmq"))
+        self._vhost = stack.enter_context(self.rabbitmq.broker.create_vhost())
+
+    def measure(self, case: Case, queue_type: str) -> Sample:
+        directory = self._directory / f"run-{next(self._serials)}"
+        if case.stored:
+            shutil.copytree(self._stored_keys(case.stored), directory)
+        with Redis(directory) as redis:
+            return self._measure(case, queue_type, redis) | {"key_bytes": bytes_per_key(redis)}
+
+    def _stored_keys(self, share: int) -> Path:
+        """A folder with a Redis snapshot of done keys that the gateway wrote."""
+        directory = self._directory / f"keys-{share}"
+        if not directory.exists():
+            with Redis(directory) as redis:
+                self._measure(replace(STREAM, share=share), "classic", redis)
+                redis.client.save()
+        return directory
+
+    def _measure(self, case: Case, queue_type: str, redis: Redis) -> Sample:
+        timed = max(100, round(self._messages * case.share))
+        # With many streams, each must still have work when the clock stops.
+        spare = 2 * case.streams * case.prefetch if case.streams > 1 else 0
+        count = timed + spare + case.hold
+        queue = self._vhost.declare(f"bench-{next(self._serials)}", queue_type)
+        job = asdict(case) | {
+            "queue": queue,
+            "amqp_url": self._vhost.url(),
+            "redis_url": redis.url,
+            "address": "",
+            "count": count,
+            "timed": timed,
+        }
+        if not (case.publishes or case.rate):
+            self._worker("rust").run(job | {"kind": "lapin-publish", "prefetch": 2000})
+
+        keys_before = stored_records(redis)
+        if case.gateway:
+            answer, sample = self._run_through_gateway(case, job, redis)
+        else:
+            answer, sample = self._worker(case.language).run(job), {}
+        keys_after = stored_records(redis)
+
+        expect(f"{case.name}: messages acked", answer["acked"], count)
+        expect(f"{case.name}: keys stored", keys_after - keys_before, count if case.dedup else 0)
+        self._check_and_delete_queues(case, queue, left=count if case.publishes else 0)
+        sample["rate"] = timed / answer["seconds"] / 1000
+        if case.rate:
+            sample["p50"], sample["p99"] = answer["p50"] * 1000, answer["p99"] * 1000
+        return sample
+
+    def _run_through_gateway(
+        self, case: Case, job: dict[str, Any], redis: Redis
+    ) -> tuple[Any, Sample]:
+        defaults = {
+            "dedup_key": "message_id" if case.dedup else "none",
+            "max_prefetch": case.prefetch + case.hold,
+            "retry_delays": ["100ms"],
+        }
+        config = {"amqp_url": job["amqp_url"], "redis_url": redis.url, "defaults": defaults}
+        with Gateway(redis.directory, config) as gateway:
+            gateway.await_ready()
+            sample: Sample = {"idle_rss": resident_mib(gateway)}
+            marks = []
+
+            def mark() -> None:
+                marks.append([cpu_seconds(server) for server in (gateway, redis, self.rabbitmq)])
+                sample["rss"] = resident_mib(gateway)
+
+            answer = self._worker(case.language).run(job | {"address": gateway.address}, mark)
+            expect("the gateway's exit code", gateway.stop(), 0)
+        if marks:
+            own, store, broker = (
+                (end - start) * 1e6 / job["timed"] for start, end in zip(*marks, strict=True)
+            )
+            sample |= {"cpu": own, "broker_cpu": broker, "cost": own + store}
+        return answer, sample
+
+    def _check_and_delete_queues(self, case: Case, source: str, left: int) -> None:
+        """Once its consumers are gone, whatever they left unacked is ready again."""
+        eventually(lambda: self._vhost.consumers(source) == 0, f"{case.name} to disconnect")
+        wanted = {source: left}
+        if case.fail_every:
+            wanted |= {f"{source}.retry.100ms": 0, f"{source}.dlq": 0}
+        for queue, count in wanted.items():
+            expect(f"{case.name}: messages left in {queue}", self._vhost.ready(queue), count)
+            self._vhost.channel.queue_delete(queue)
+
+    def _worker(self, language: str) -> Worker:
+        if language not in self._workers or not self._workers[language].running:
+            worker = Worker(language, self._directory)
+            self._workers[language] = self._stack.enter_context(closing(worker))
+        return self._workers[language]

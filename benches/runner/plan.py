@@ -1,0 +1,167 @@
+"""What is measured, and what each figure is held against."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+QUEUE_TYPES = ("classic", "quorum")
+
+Metric = Literal["rate", "p50", "p99", "cpu", "broker_cpu", "cost", "idle_rss", "rss", "key_bytes"]
+
+
+@dataclass(frozen=True)
+class Case:
+    """One job of one worker. `share` scales the messages of a run, so that each takes about 1 s."""
+
+    name: str
+    language: str
+    kind: str
+    gateway: bool = False
+    dedup: bool = False
+    publishes: bool = False
+    share: float = 1
+    prefetch: int = 250
+    size: int = 256
+    fail_every: int = 0
+    rate: int = 0
+    streams: int = 1
+    hold: int = 0
+    overtake: bool = False
+    # Done keys that Redis holds beforehand, as a multiple of the messages of a run.
+    stored: int = 0
+    queue_types: tuple[str, ...] = QUEUE_TYPES
+
+
+# A case, and a type of queue.
+Turn = tuple[Case, str]
+
+
+@dataclass(frozen=True)
+class Row:
+    """Compares a case with a peer, run by run, or stands alone. `group` selects it."""
+
+    group: str
+    work: str
+    ours: Case
+    peer: Case | None = None
+    metric: Metric = "rate"
+    peer_metric: Metric | None = None
+    # Of the ratio to the peer or, with no peer, of the figure itself.
+    at_least: float | None = None
+    at_most: float | None = None
+
+    @property
+    def name(self) -> str:
+        return f"{self.work} / {self.peer.name}" if self.peer else self.work
+
+
+def library(language: str) -> Case:
+    return Case(f"ackgate, {language}", language.lower(), "library", gateway=True, dedup=True)
+
+
+def with_redis(name: str, language: str, share: float) -> Case:
+    return Case(f"{name} + Redis", language, "native-redis", dedup=True, share=share)
+
+
+LAPIN = Case("lapin", "rust", "lapin")
+STREAM = Case("the stream", "rust", "stream", gateway=True, dedup=True)
+PYTHON = library("Python")
+LAPIN_PUBLISH = Case("lapin, confirms", "rust", "lapin-publish", publishes=True, prefetch=400)
+PUBLISH = replace(LAPIN_PUBLISH, name="Publish", kind="publish", gateway=True)
+LIVE_STREAM = replace(STREAM, name="the stream, live", rate=1000, share=0.08)
+LIVE_LAPIN = replace(LAPIN, rate=1000, share=0.08)
+
+# These measure the gateway and Redis, to which the queue's type makes little difference.
+SCALE = replace(STREAM, queue_types=("classic",))
+FEW_STREAMS = replace(SCALE, name="100 streams", streams=100, prefetch=10)
+MANY_STREAMS = replace(FEW_STREAMS, name="1,000 streams", streams=1000)
+
+ROWS = [
+    Row("rust", "Rust, no keys", replace(STREAM, name="no keys", dedup=False), LAPIN, at_least=0.9),
+    Row("rust", "Rust, de-duplicating", STREAM, LAPIN, at_least=0.7),
+    *(
+        Row("python", "Python library", PYTHON, peer, at_least=target)
+        for peer, target in [
+            (Case("pika", "python", "pika", share=0.4), 2),
+            (Case("aio-pika", "python", "aio-pika", share=0.25), 2),
+            (with_redis("pika", "python", 0.08), 12),
+        ]
+    ),
+    *(
+        Row(key, f"{language} library", library(language), with_redis(peer, key, 0.5), at_least=1.5)
+        for key, language, peer in [
+            ("typescript", "TypeScript", "amqplib"),
+            ("go", "Go", "amqp091-go"),
+            ("java", "Java", "amqp-client"),
+        ]
+    ),
+    Row(
+        "lease",
+        "Lease and Ack, 100 a call",
+        replace(STREAM, name="Lease and Ack", kind="lease"),
+        STREAM,
+        at_least=0.5,
+    ),
+    Row("publish", "Publish, 100 a call", PUBLISH, LAPIN_PUBLISH, at_least=0.8),
+    Row("cpu", "Gateway CPU for each message", STREAM, STREAM, "cpu", "broker_cpu", at_most=0.6),
+    Row("latency", "Publish to handler, median", LIVE_STREAM, LIVE_LAPIN, "p50", at_most=1.6),
+    Row("latency", "Publish to handler, 99th percentile", LIVE_STREAM, LIVE_LAPIN, "p99"),
+    *(
+        Row(
+            "prefetch",
+            f"Prefetch {prefetch}",
+            replace(STREAM, name=f"prefetch {prefetch}", prefetch=prefetch, share=share),
+            replace(LAPIN, prefetch=prefetch, share=share),
+        )
+        for prefetch, share in [(1, 0.04), (10, 0.2)]
+    ),
+    Row(
+        "large",
+        "64 KiB bodies",
+        replace(STREAM, name="64 KiB", size=65_536, share=0.08),
+        replace(LAPIN, size=65_536, share=0.08),
+    ),
+    Row(
+        "failing",
+        "A tenth failing once",
+        replace(STREAM, name="failing", fail_every=10, share=0.5),
+        replace(LAPIN, name="lapin, requeueing", fail_every=10, share=0.5),
+    ),
+    Row("scale", "CPU for each message, 1,000 streams", MANY_STREAMS, FEW_STREAMS, "cost"),
+    Row(
+        "scale",
+        "CPU for each message, 10,000 leases held",
+        replace(SCALE, name="10,000 leases", hold=10_000),
+        replace(SCALE, name="1,000 leases", hold=1000),
+        "cost",
+    ),
+    Row(
+        "scale",
+        "CPU for each message, 10 times the keys",
+        replace(SCALE, name="many keys", stored=20),
+        replace(SCALE, name="a tenth of the keys", stored=2),
+        "cost",
+    ),
+    Row(
+        "overtaking",
+        "Broker CPU for each message that overtakes 1,000 leases",
+        replace(SCALE, name="overtaking 1,000", hold=1000, overtake=True, share=0.1),
+        replace(SCALE, name="overtaking 100", hold=100, overtake=True, share=0.1),
+        "broker_cpu",
+    ),
+    Row("memory", "Gateway memory, idle", MANY_STREAMS, metric="idle_rss", at_most=25),
+    Row("memory", "Gateway memory, 1,000 busy streams", MANY_STREAMS, metric="rss", at_most=150),
+    Row("memory", "Redis memory for each done key", STREAM, metric="key_bytes", at_most=120),
+]
+
+GROUPS = list(dict.fromkeys(row.group for row in ROWS))
+
+
+def turns_of(rows: list[Row], only: str | None) -> list[Turn]:
+    """What one run of these rows does, on every type of queue or on `only` one."""
+    cases = dict.fromkeys(case for row in rows for case in (row.ours, row.peer) if case)
+    return [
+        (case, queue_type)
+        for queue_type in ([only] if only else QUEUE_TYPES)
+        for case in cases
+        if queue_type in case.queue_types
+    ]
