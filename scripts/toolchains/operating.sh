@@ -4,8 +4,10 @@
 # .dev/tools/PACKAGE. That takes no root, and leaves the system as it is.
 unpack_debian() {
   local prefix=$DEV/tools/$1 archive
-  local apt=(apt-get -qq -o Debug::NoLocking=1 -o "APT::Sandbox::User=$(id -un)"
-    -o "Dir::State::Lists=$DEV/apt/lists" -o "Dir::Cache=$DEV/apt")
+  local apt=(
+    apt-get -qq -o Debug::NoLocking=1 -o "APT::Sandbox::User=$(id -un)"
+    -o "Dir::State::Lists=$DEV/apt/lists" -o "Dir::Cache=$DEV/apt"
+  )
   have apt-get || fail "$1 is missing. Install it, and run this again."
   say "unpacking the system package $1 into ${prefix#"$ROOT"/}"
   rm -rf "$prefix" "$DEV/apt"
