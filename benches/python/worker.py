@@ -5,12 +5,16 @@ import json
 import sys
 import time
 from collections.abc import Callable
+from queue import SimpleQueue
 from typing import Any
 
 import ackgate
 import aio_pika
+import grpc
 import pika
 import redis
+from ackgate.v1 import gateway_pb2 as pb
+from ackgate.v1.gateway_pb2_grpc import GatewayServiceStub
 
 Job = dict[str, Any]
 
@@ -48,6 +52,21 @@ async def with_library(job: Job, tally: Tally) -> None:
             job["queue"], handle, concurrency=job["prefetch"], on_settled=settled
         )
         await consumer.run()
+
+
+def with_stubs(job: Job, tally: Tally) -> None:
+    requests: SimpleQueue[pb.ConsumeRequest | None] = SimpleQueue()
+    requests.put(pb.ConsumeRequest(subscribe={"queue": job["queue"], "prefetch": job["prefetch"]}))
+    with grpc.insecure_channel(job["address"]) as channel:
+        for response in GatewayServiceStub(channel).Consume(iter(requests.get, None)):
+            if deliveries := response.batch.deliveries:
+                for delivery in deliveries:
+                    tally.handle(delivery.message.body)
+                lease_ids = [delivery.lease_id for delivery in deliveries]
+                requests.put(pb.ConsumeRequest(ack={"lease_ids": lease_ids}))
+            for result in response.answer.results:
+                if result.outcome != pb.OUTCOME_OK or tally.add_ack():
+                    requests.put(None)
 
 
 async def with_aio_pika(job: Job, tally: Tally) -> None:
@@ -97,6 +116,8 @@ def run(job: Job) -> dict[str, float]:
     match job["kind"]:
         case "library":
             asyncio.run(with_library(job, tally))
+        case "stubs":
+            with_stubs(job, tally)
         case "aio-pika":
             asyncio.run(with_aio_pika(job, tally))
         case "pika":

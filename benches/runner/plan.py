@@ -65,6 +65,7 @@ def with_redis(name: str, language: str, share: float) -> Case:
 LAPIN = Case("lapin", "rust", "lapin")
 STREAM = Case("the stream", "rust", "stream", gateway=True, dedup=True)
 PYTHON = library("Python")
+PIKA = Case("pika", "python", "pika", share=0.4)
 LAPIN_PUBLISH = Case("lapin, confirms", "rust", "lapin-publish", publishes=True, prefetch=400)
 PUBLISH = replace(LAPIN_PUBLISH, name="Publish", kind="publish", gateway=True)
 LIVE_STREAM = replace(STREAM, name="the stream, live", rate=1000, share=0.08)
@@ -81,10 +82,13 @@ ROWS = [
     *(
         Row("python", "Python library", PYTHON, peer, at_least=target)
         for peer, target in [
-            (Case("pika", "python", "pika", share=0.4), 2),
+            (PIKA, 2),
             (Case("aio-pika", "python", "aio-pika", share=0.25), 2),
             (with_redis("pika", "python", 0.08), 12),
         ]
+    ),
+    Row(
+        "python", "Python, raw stubs", replace(PYTHON, name="stubs", kind="stubs"), PIKA, at_least=1
     ),
     *(
         Row(key, f"{language} library", library(language), with_redis(peer, key, 0.5), at_least=1.5)

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{lease::Fingerprint, proto::DeadLetterEntry};
 
-const ID_DIGITS: usize = 16;
+const DIGEST_DIGITS: usize = 16;
 
 pub struct Letter {
     /// All but the message.
@@ -38,9 +38,10 @@ impl Letter {
         let failure = headers::text(own, headers::DEAD_FAILURE).unwrap_or_default();
         let dead_at = own.get(headers::DEAD_AT).or(death.get("time"));
         let attempts = headers::number(own, headers::DEAD_ATTEMPTS);
+        let body_digest = blake3::hash(&message.body).to_hex()[..DIGEST_DIGITS].to_owned();
         let entry = DeadLetterEntry {
             id: match message.message_id.as_str() {
-                "" => format!("body:{}", &blake3::hash(&message.body).to_hex()[..ID_DIGITS]),
+                "" => format!("body:{body_digest}"),
                 id => id.to_owned(),
             },
             reason: headers::cut_failure(reason.unwrap_or("unknown")).to_owned(),
@@ -51,6 +52,7 @@ impl Letter {
             routing_key: received.delivery.routing_key.clone(),
             body_bytes: received.facts.body_bytes,
             dedup_key: received.delivery.dedup_key.clone(),
+            body_digest,
             ..Default::default()
         };
         Self { entry, tag, received }

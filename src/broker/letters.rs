@@ -1,7 +1,7 @@
 //! One pass through a dead-letter queue, a page at a time. The letters that stay are left unacked
 //! until the pass ends, so the broker holds them, and they return if the gateway dies.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use futures::{StreamExt, TryFutureExt, future::try_join_all};
 use lapin::{
@@ -18,14 +18,15 @@ use super::{
     letter::Letter,
     link::Link,
     names,
-    outgoing::Outgoing,
+    outgoing::{LARGE_BODY, Outgoing},
     received::Reader,
 };
 use crate::lease::{DedupKey, Refusal};
 
 const FIRST_PAGE: u64 = 8;
-const MAX_PAGE: u64 = 500;
+const MAX_PAGE: u64 = 200;
 const PAGE_BYTES: u64 = 16 << 20;
+const MAX_KEPT_IN_ORDER: u64 = 10_000;
 const STEP_TIMEOUT: Duration = Duration::from_secs(60);
 /// After this much silence, it checks whether another consumer has taken the rest.
 const QUIET: Duration = Duration::from_secs(1);
@@ -43,7 +44,7 @@ pub struct Pass {
     unread: u64,
     page_size: u64,
     /// The last tag of each page that has letters to put back.
-    marks: Vec<u64>,
+    marks: BTreeSet<u64>,
     kept: u64,
     /// When the oldest letter that stays was read.
     pub keeping_since: Option<Instant>,
@@ -72,7 +73,7 @@ impl Pass {
             total,
             unread: total,
             page_size: FIRST_PAGE,
-            marks: Vec::new(),
+            marks: BTreeSet::new(),
             kept: 0,
             keeping_since: None,
         })
@@ -100,9 +101,13 @@ impl Pass {
         let consumed = self.channel.basic_consume(name.into(), "".into(), options, arguments);
         let mut consumer = consumed.await.map_err(refusal)?;
         let mut arrivals = Vec::new();
-        while (arrivals.len() as u64) < wanted {
+        let mut bytes = 0;
+        while (arrivals.len() as u64) < wanted && bytes < PAGE_BYTES {
             match timeout(QUIET, consumer.next()).await {
-                Ok(Some(arrival)) => arrivals.push(arrival),
+                Ok(Some(arrival)) => {
+                    bytes += arrival.as_ref().map_or(0, |arrival| arrival.data.len() as u64);
+                    arrivals.push(arrival);
+                }
                 Ok(None) => return Err(errors::unavailable("it cancelled the consumer")),
                 Err(_) if self.broker.count(name).await?.0 == 0 => break,
                 Err(_) => {}
@@ -139,10 +144,23 @@ impl Pass {
         let (worn, sound): (Vec<_>, Vec<_>) =
             letters.into_iter().partition(|letter| letter.received.facts.is_worn());
         if let Some(last) = sound.iter().map(|letter| letter.tag).max() {
-            self.marks.push(last);
+            self.marks.insert(last);
             self.keeping_since.get_or_insert_with(Instant::now);
         }
         self.replace(&worn, &mut 0, |letter| letter.renewed(&self.reader.queue)).await
+    }
+
+    /// A quorum queue puts what comes back behind what has come back before, so a pass that stops
+    /// early would rotate the letters. Keeping the rest too leaves them in their order.
+    pub async fn keep_order(&mut self) -> Result<(), Refusal> {
+        while self.kept > 0 && (1..=MAX_KEPT_IN_ORDER).contains(&self.unread) {
+            let letters = self.read().await?;
+            if letters.is_empty() {
+                break;
+            }
+            self.keep(letters).await?;
+        }
+        Ok(())
     }
 
     async fn replace(
@@ -150,6 +168,19 @@ impl Pass {
         letters: &[Letter],
         count: &mut u64,
         copy: impl Fn(&Letter) -> Outgoing,
+    ) -> Result<(), Refusal> {
+        let is_small = |letter: &Letter| letter.received.message().body.len() <= LARGE_BODY;
+        for batch in letters.chunk_by(|one, next| is_small(one) && is_small(next)) {
+            self.replace_batch(batch, count, &copy).await?;
+        }
+        Ok(())
+    }
+
+    async fn replace_batch(
+        &self,
+        letters: &[Letter],
+        count: &mut u64,
+        copy: &impl Fn(&Letter) -> Outgoing,
     ) -> Result<(), Refusal> {
         let copies = letters.iter().map(|letter| (letter, copy(letter)));
         let (fitting, unfit): (Vec<_>, Vec<_>) =
@@ -182,24 +213,34 @@ impl Pass {
     }
 
     /// Puts back the letters that stay, and gives up the turn once the next pass would find them.
-    pub async fn end(self) {
+    /// After an error, letters that were removed may be back too.
+    pub async fn end(self) -> Result<(), Refusal> {
         let put_back = async {
             for mark in &self.marks {
                 let all_before = BasicNackOptions { multiple: true, requeue: true };
-                self.channel.basic_nack(*mark, all_before).await.ok()?;
+                self.channel.basic_nack(*mark, all_before).await?;
             }
             // The full handshake makes sure that the broker has taken the last acks.
-            self.channel.close(200, "OK".into()).await.ok()?;
-            let deadline = Instant::now() + CALL_TIMEOUT;
-            while self.broker.count(&self.reader.queue).await.ok()?.0 < self.kept + self.unread
-                && Instant::now() < deadline
+            self.channel.close(200, "OK".into()).await
+        };
+        let ended =
+            errors::within(STEP_TIMEOUT, put_back.map_err(|error| self.refusal(&error))).await;
+        let all_back = async {
+            let expected = self.kept + self.unread;
+            while self
+                .broker
+                .count(&self.reader.queue)
+                .await
+                .is_ok_and(|(ready, _)| ready < expected)
             {
                 sleep(RECHECK).await;
             }
-            Some(())
         };
-        timeout(STEP_TIMEOUT, put_back).await.ok();
+        if ended.is_ok() {
+            timeout(CALL_TIMEOUT, all_back).await.ok();
+        }
         timeout(CALL_TIMEOUT, self.link.close()).await.ok();
+        ended
     }
 
     fn refusal(&self, error: &lapin::Error) -> Refusal {

@@ -7,7 +7,7 @@ use super::{
     confirm::{self, Sent},
     copy::Copier,
     errors,
-    outgoing::Outgoing,
+    outgoing::{LARGE_BODY, Outgoing},
     pool::Mode,
     publish::BLOCKED,
     received::Received,
@@ -39,7 +39,7 @@ impl Broker {
         let copier =
             Copier { queue, dead_letter, frame_max: link.frame_max(), user: link.user.as_deref() };
         let mut results = vec![MoveResult::Unfit; moves.len()];
-        // A destination that closes the channel must not fail the copies for another.
+        // A destination or a body that closes the channel must not fail the other copies.
         let mut groups = BTreeMap::<_, (Destination, Vec<usize>, Vec<Outgoing>)>::new();
         for (index, (plan, original)) in moves.iter().enumerate() {
             if let Some(copy) = copier.copy(original, plan) {
@@ -48,13 +48,14 @@ impl Broker {
                 } else {
                     format!("exchange '{}'", copy.exchange)
                 };
+                let alone = (copy.body.len() > LARGE_BODY).then_some(index);
                 let (_, indexes, copies) =
-                    groups.entry(name).or_insert((plan.to, Vec::new(), Vec::new()));
+                    groups.entry((name, alone)).or_insert((plan.to, Vec::new(), Vec::new()));
                 indexes.push(index);
                 copies.push(copy);
             }
         }
-        for (name, (to, indexes, copies)) in groups {
+        for ((name, _), (to, indexes, copies)) in groups {
             let sent = errors::within(MOVE_TIMEOUT, self.send_copies(queue, to, &copies)).await;
             let sent =
                 sent.unwrap_or_else(|why| vec![Sent::Refused(why.to_string()); copies.len()]);

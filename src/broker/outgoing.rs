@@ -13,6 +13,9 @@ use super::{headers, values};
 use crate::proto::Publication;
 
 pub(super) const DIRECT_REPLY_TO: &str = "amq.rabbitmq.reply-to";
+/// A larger body may be over the broker's limit, which AMQP does not tell. That closes the channel,
+/// so it is sent alone.
+pub(super) const LARGE_BODY: usize = 1 << 20;
 /// RabbitMQ's own limit: ten years.
 const MAX_TTL: Duration = Duration::from_secs(3650 * 24 * 3600);
 /// A header frame's framing, class and body size.

@@ -9,13 +9,11 @@ use super::{
     Broker,
     confirm::{self, Sent},
     errors, names,
-    outgoing::Outgoing,
+    outgoing::{LARGE_BODY, Outgoing},
     pool::Mode,
 };
 use crate::lease::Refusal;
 
-/// A larger body may be over the broker's limit, which AMQP does not tell, so it is sent alone.
-const LARGE_BODY: usize = 1 << 20;
 pub(super) const BLOCKED: &str =
     "the broker is blocking publishers, as it does in a memory or disk alarm";
 
@@ -82,11 +80,18 @@ impl Broker {
         let is_plain = |index: &usize| {
             messages[*index].body.len() <= LARGE_BODY && !messages[*index].is_direct_reply()
         };
+        let mut unsent = None;
         for segment in allowed.chunk_by(|one, next| is_plain(one) && is_plain(next)) {
             let batch: Vec<_> = segment.iter().map(|index| &messages[*index]).collect();
             let mode = if batch[0].is_direct_reply() { Mode::Secluded } else { Mode::Confirm };
-            let Ok(Ok(loan)) = timeout_at(deadline, self.publishing.borrow(mode)).await else {
-                break;
+            let loan = match timeout_at(deadline, self.publishing.borrow(mode)).await {
+                Ok(Ok(loan)) => loan,
+                Ok(Err(why)) if segment[0] == allowed[0] => return Err(why),
+                Ok(Err(why)) => {
+                    unsent = Some(format!("it was not sent: {why}"));
+                    break;
+                }
+                Err(_) => break,
             };
             let alike = routes.len() == 1 || batch.len() == 1;
             let Ok(sent) =
@@ -100,10 +105,8 @@ impl Broker {
             loan.give_back();
             segment.iter().zip(sent).for_each(|(index, sent)| results[*index] = Some(sent));
         }
-        Ok(results
-            .into_iter()
-            .map(|sent| sent.unwrap_or_else(|| Sent::Refused(silence("it was not sent"))))
-            .collect())
+        let unsent = Sent::Refused(unsent.unwrap_or_else(|| silence("it was not sent")));
+        Ok(results.into_iter().map(|sent| sent.unwrap_or_else(|| unsent.clone())).collect())
     }
 
     /// Finds the routes that would close the channel, and so leave their neighbours' fate unknown.

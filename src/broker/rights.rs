@@ -1,14 +1,12 @@
 //! Finds out what the broker lets the gateway's user do, and changes nothing.
 
-use std::time::Duration;
-
 use lapin::{
     options::QueueDeclareOptions,
     types::{AMQPValue, FieldTable},
 };
 
 use super::{Broker, CALL_TIMEOUT, errors, headers::text_value, names, pool::Mode};
-use crate::lease::Refusal;
+use crate::lease::{DeadLetter, Policy, Refusal};
 
 impl Broker {
     pub async fn check_consuming(&self, queue: &str) -> Result<(), Refusal> {
@@ -30,9 +28,12 @@ impl Broker {
     }
 
     /// Whether it may declare and read the queue's retry queues and its dead-letter queue.
-    pub async fn check_declaring(&self, queue: &str, delays: &[Duration]) -> Result<(), Refusal> {
-        let retry_queues = delays.iter().map(|delay| names::retry_queue(queue, *delay));
-        for name in retry_queues.chain([names::dead_letter_queue(queue)]) {
+    pub async fn check_declaring(&self, queue: &str, policy: &Policy) -> Result<(), Refusal> {
+        let retry_queues =
+            policy.retry.delays.iter().map(|delay| names::retry_queue(queue, *delay));
+        let dead_letters =
+            (policy.dead_letter == DeadLetter::Queue).then(|| names::dead_letter_queue(queue));
+        for name in retry_queues.chain(dead_letters) {
             errors::within(CALL_TIMEOUT, self.declare_wrongly(&name)).await?;
         }
         Ok(())
@@ -46,7 +47,9 @@ impl Broker {
         let loan = self.channel_for(name).await?;
         let durable = QueueDeclareOptions { durable: true, ..Default::default() };
         match loan.channel.queue_declare(name.into(), durable, arguments).await {
-            Err(error) if matches!(errors::reply(&error), Some((errors::ACCESS_REFUSED, _))) => {
+            Err(error)
+                if matches!(errors::reply(&error), Some((errors::ACCESS_REFUSED, _)) | None) =>
+            {
                 Err(errors::refusal(&error, name, self.vhost()))
             }
             _ => Ok(()),

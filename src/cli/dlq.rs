@@ -83,7 +83,7 @@ fn not_empty() -> clap::builder::NonEmptyStringValueParser {
 impl From<Filter> for DeadLetterFilter {
     fn from(Filter { queue, text, reason, id, limit }: Filter) -> Self {
         let [text, reason, id] = [text, reason, id].map(Option::unwrap_or_default);
-        Self { queue, text, reason, id, limit: limit.unwrap_or(0) }
+        Self { queue, text, reason, id, limit: limit.unwrap_or(0), ..Default::default() }
     }
 }
 

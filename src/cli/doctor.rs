@@ -91,10 +91,8 @@ fn warning(why: impl ToString, remedy: impl ToString) -> Finding {
 }
 
 fn check_config(config: &Config) -> Finding {
-    let own = ["ACKGATE_GATEWAY", "ACKGATE_TOKEN"];
-    let mut unknown = config.unknown_variables.iter().filter(|name| !own.contains(&name.as_str()));
     let is_exposed = !config.listen.ip().to_canonical().is_loopback();
-    if let Some(name) = unknown.next() {
+    if let Some(name) = config.unknown_variables.first() {
         warning(format!("{name} is no setting, and is ignored"), "check its spelling")
     } else if is_exposed && config.clients.is_empty() {
         warning(
@@ -166,8 +164,7 @@ async fn check_broker(
                 &format!("read on {queue}"),
             ),
         )?;
-        let declaring =
-            broker.check_declaring(queue, &config.policies.of(queue).retry.delays).await;
+        let declaring = broker.check_declaring(queue, &config.policies.of(queue)).await;
         let right = format!(
             "configure and read on {queue}.retry.* and {queue}.dlq, and write on amq.default"
         );

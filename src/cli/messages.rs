@@ -5,12 +5,12 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{bail, ensure};
+use anyhow::ensure;
 use clap::{Args, ValueEnum};
 use serde_json::json;
 
 use super::{
-    output::{self, either},
+    output::{self, either, remark},
     target::{Link, MAX_RESPONSE_BYTES, Target},
 };
 use crate::{
@@ -95,10 +95,11 @@ impl Publish {
                 .await?;
         }
         if let Some(body) = &self.body {
-            return self.send(&mut gateway, vec![body.clone().into()]).await;
+            return self.send(&mut gateway, vec![body.clone().into()], &mut 0).await;
         }
         // A batch is what has already come, so that a slow pipe's lines are not kept waiting.
         let (mut input, mut batch) = (BufReader::with_capacity(BATCH_BYTES, stdin()), Vec::new());
+        let mut sent = 0;
         loop {
             let (mut body, mut bounded) = (Vec::new(), (&mut input).take(MAX_BODY_BYTES));
             let read = if self.lines {
@@ -108,14 +109,14 @@ impl Publish {
             }?;
             ensure!(bounded.limit() > 0, "the body is over the limit of {MAX_BODY_BYTES} bytes");
             if !self.lines {
-                return self.send(&mut gateway, vec![body]).await;
+                return self.send(&mut gateway, vec![body], &mut 0).await;
             } else if read == 0 {
                 return Ok(());
             }
             body.pop_if(|last| *last == b'\n');
             batch.push(body);
             if batch.len() == MAX_BATCH || !input.buffer().contains(&b'\n') {
-                self.send(&mut gateway, std::mem::take(&mut batch)).await?;
+                self.send(&mut gateway, std::mem::take(&mut batch), &mut sent).await?;
             }
         }
     }
@@ -124,6 +125,7 @@ impl Publish {
         &self,
         gateway: &mut GatewayServiceClient<Link>,
         bodies: Vec<Vec<u8>>,
+        sent: &mut usize,
     ) -> anyhow::Result<()> {
         let publications = bodies.into_iter().map(|body| Publication {
             exchange: self.exchange.clone().unwrap_or_default(),
@@ -139,24 +141,26 @@ impl Publish {
         let request =
             PublishRequest { publications: publications.collect(), allow_unroutable: false };
         let results = gateway.publish(request).await?.into_inner().results;
-        let (confirmed, failed): (Vec<_>, Vec<_>) =
-            results.iter().partition(|result| result.outcome() == PublishOutcome::Confirmed);
-        for PublishResult { message_id, .. } in confirmed {
-            either(
-                self.target.json,
-                &json!({ "message_id": message_id }),
-                format!("Published {message_id}"),
-            )?;
+        let mut failed = 0;
+        for (number, result) in (*sent + 1..).zip(&results) {
+            let PublishResult { message_id, detail, .. } = result;
+            if result.outcome() == PublishOutcome::Confirmed {
+                either(
+                    self.target.json,
+                    &json!({ "message_id": message_id }),
+                    format!("Published {message_id}"),
+                )?;
+            } else {
+                failed += 1;
+                let outcome = word::<PublishOutcome>(result.outcome);
+                remark(format!(
+                    "Message {number}, with the ID {message_id}, is {outcome}: {detail}"
+                ));
+            }
         }
-        match failed.first() {
-            Some(first) => bail!(
-                "{} not confirmed ({}): {}",
-                failed.len(),
-                word::<PublishOutcome>(first.outcome),
-                first.detail
-            ),
-            None => Ok(()),
-        }
+        *sent += results.len();
+        ensure!(failed == 0, "{failed} not confirmed; none was sent after message {sent}");
+        Ok(())
     }
 }
 

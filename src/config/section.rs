@@ -10,6 +10,8 @@ use toml::{Table, Value};
 
 use super::{ConfigError, Inputs, values};
 
+const PEM_MARK: &str = "-----BEGIN ";
+
 /// Variables that the commands and the tests read.
 const OTHER_VARIABLES: [&str; 4] =
     ["ACKGATE_CONFIG", "ACKGATE_GATEWAY", "ACKGATE_TOKEN", "ACKGATE_TEST_"];
@@ -116,9 +118,13 @@ impl<'a> Section<'a> {
     pub fn take_pem(&mut self, key: &'static str) -> Result<Option<String>, ConfigError> {
         let Some(Found { value, name, folder }) = self.find(key) else { return Ok(None) };
         let fault = |why| ConfigError(format!("{name} {why}"));
-        let path = folder.join(values::text(value).map_err(fault)?);
+        let path = values::text(value).map_err(fault)?;
+        if path.contains(PEM_MARK) {
+            return Err(fault("must name a file, and not hold its contents".to_owned()));
+        }
+        let path = folder.join(path);
         match std::fs::read_to_string(&path) {
-            Ok(text) if text.contains("-----BEGIN ") => Ok(Some(text)),
+            Ok(text) if text.contains(PEM_MARK) => Ok(Some(text)),
             Ok(_) => Err(fault(format!("names {}, which is not in PEM format", path.display()))),
             Err(error) => {
                 Err(fault(format!("names {}, which cannot be read: {error}", path.display())))

@@ -91,7 +91,7 @@ fn parse_redis_url(text: &str) -> Result<RedisUrl, String> {
             .filter(|text| !text.is_empty())
     };
     let mut path = urls[0].path().split('/').filter_map(decode);
-    let mut query = urls[0].query_pairs().peekable();
+    let mut query = urls[0].query().filter(|query| !query.is_empty());
 
     let (topology, default_port) = match (transport, kind) {
         ("redis" | "rediss", "") if urls.len() == 1 => (RedisTopology::Single, 6379),
@@ -101,16 +101,16 @@ fn parse_redis_url(text: &str) -> Result<RedisUrl, String> {
         ("redis" | "rediss", "cluster") => (RedisTopology::Cluster, 6379),
         ("redis" | "rediss", "sentinel") => {
             let master = path.next().ok_or("the master's name is missing")?;
-            let password = query
-                .next_if(|(key, _)| key == "sentinel_password")
-                .map(|(_, text)| text.into_owned());
+            let password = query.and_then(|query| query.strip_prefix("sentinel_password="));
+            query.take_if(|_| password.is_some());
+            let password = password.and_then(decode);
             (RedisTopology::Sentinel { master, password }, 26379)
         }
         _ => return Err("the scheme is wrong".to_owned()),
     };
     let db =
         path.next().map_or(Ok(0), |db| db.parse()).map_err(|_| "the database is not a number")?;
-    if path.next().is_some() || query.next().is_some() {
+    if path.next().is_some() || query.is_some() || urls[0].fragment().is_some() {
         return Err("it ends in a part that is none of these".to_owned());
     }
     let hosts = urls.iter().map(|url| {

@@ -55,7 +55,7 @@ impl Gateway {
     pub(super) fn check_serving(&self) -> Result<(), Refusal> {
         match *self.phase.borrow() {
             Phase::Serving => Ok(()),
-            _ => Err(Refusal::Unavailable("this gateway is stopping".to_owned())),
+            _ => Err(Refusal::stopping()),
         }
     }
 
@@ -78,7 +78,11 @@ impl Gateway {
             self.update_readiness();
             tokio::select! {
                 _ = broker.changed() => {}
-                _ = store.changed() => self.refresh_sessions(),
+                _ = store.changed() => {
+                    // A queue may have been paused during the outage.
+                    self.call_roll().await;
+                    self.refresh_sessions();
+                }
                 _ = ticks.tick() => {
                     if std::mem::replace(&mut contended, self.memory.is_contended()) || contended {
                         self.refresh_sessions();

@@ -28,18 +28,23 @@ pub(super) struct Job {
     pub message: Weak<Received>,
 }
 
-pub(super) fn start(broker: Arc<Broker>, session: Handle) -> mpsc::UnboundedSender<Job> {
+/// `client` is the stream's, and empty for `Lease` calls, which share a session.
+pub(super) fn start(
+    broker: Arc<Broker>,
+    session: Handle,
+    client: String,
+) -> mpsc::UnboundedSender<Job> {
     let (sender, mut receiver) = mpsc::unbounded_channel();
     tokio::spawn(async move {
         let mut jobs = Vec::new();
         while receiver.recv_many(&mut jobs, BATCH_SIZE).await > 0 {
-            run(&broker, &session, std::mem::take(&mut jobs)).await;
+            run(&broker, &session, &client, std::mem::take(&mut jobs)).await;
         }
     });
     sender
 }
 
-async fn run(broker: &Broker, session: &Handle, jobs: Vec<Job>) {
+async fn run(broker: &Broker, session: &Handle, client: &str, jobs: Vec<Job>) {
     let wanted =
         jobs.into_iter().filter_map(|job| Some((job.serial, (job.plan, job.message.upgrade()?))));
     let (serials, moves): (Vec<_>, Vec<_>) = wanted.unzip();
@@ -59,10 +64,20 @@ async fn run(broker: &Broker, session: &Handle, jobs: Vec<Job>) {
             moving.await
         }
     };
-    if let Some(MoveResult::Failed(cause)) =
-        results.iter().find(|result| matches!(result, MoveResult::Failed(_)))
-    {
-        tracing::warn!(queue = queue.name, cause, "cannot move a message; it stays unacked");
+    // One line for a batch, which is tried again every second.
+    let failed = results.iter().zip(&moves).find_map(|(result, (_, message))| match result {
+        MoveResult::Failed(cause) => Some((cause, message)),
+        _ => None,
+    });
+    if let Some((cause, message)) = failed {
+        tracing::warn!(
+            queue = queue.name,
+            message_id = message.message().message_id,
+            attempt = message.delivery.attempt,
+            client,
+            cause,
+            "cannot move a message; it stays unacked"
+        );
     }
     report(results);
 }

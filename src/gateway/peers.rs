@@ -23,6 +23,8 @@ use crate::{
 };
 
 const PATIENCE: Duration = Duration::from_secs(1);
+/// A live replica does not listen while it dials the store again.
+const REDIALLED_WITHIN: Duration = Duration::from_millis(500);
 const REPORT_PATIENCE: Duration = Duration::from_secs(3);
 
 #[derive(Message)]
@@ -106,7 +108,13 @@ impl Gateway {
         verb: &Verb,
         leases: &[LeaseId],
     ) -> PeerReply<Vec<Verdict>> {
-        match self.ask(issuer, Settle::body(queue, verb, leases), PATIENCE).await {
+        let ask = || self.ask(issuer, Settle::body(queue, verb, leases), PATIENCE);
+        let mut reply = ask().await;
+        if matches!(reply, PeerReply::Dead) {
+            tokio::time::sleep(REDIALLED_WITHIN).await;
+            reply = ask().await;
+        }
+        match reply {
             PeerReply::Answer(Body::Settled(batch)) if batch.results.len() == leases.len() => {
                 let verdicts = batch.results.iter().map(|result| Verdict {
                     outcome: result.outcome(),

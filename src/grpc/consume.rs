@@ -93,7 +93,9 @@ async fn subscribe(
     caller: &Caller,
     requests: &mut Streaming<ConsumeRequest>,
 ) -> Result<(Stream, Responses), Status> {
+    let waiting = gateway.requests.take(1)?;
     let first = timeout(SUBSCRIBE_WITHIN, requests.message()).await.unwrap_or(Ok(None))?;
+    drop(waiting);
     let Some(ConsumeRequest { kind: Some(Kind::Subscribe(request)), request_id }) = first else {
         return invalid(format!(
             "a stream must send subscribe first, within {SUBSCRIBE_WITHIN:?}"

@@ -55,6 +55,12 @@ pub enum Refusal {
     Unavailable(String),
 }
 
+impl Refusal {
+    pub fn stopping() -> Self {
+        Self::Unavailable("this gateway is stopping".to_owned())
+    }
+}
+
 #[derive(Clone, Debug)]
 pub enum Event<M> {
     /// Answers [`Effect::Open`].

@@ -26,10 +26,24 @@ pub(super) struct Dialer {
     pub timeout: Duration,
 }
 
+/// A host and its port.
+pub(super) type Address = (String, u16);
+
 impl Dialer {
+    /// Where to dial. For a cluster, that is only the first of its nodes.
+    pub async fn locate(&self) -> RedisResult<Address> {
+        match &self.url.topology {
+            RedisTopology::Sentinel { master, password } => {
+                self.find_master(master, password.as_deref()).await
+            }
+            RedisTopology::Single | RedisTopology::Cluster => Ok(self.url.hosts[0].clone()),
+        }
+    }
+
     /// It speaks RESP3, so that one connection carries commands and `on_push`'s messages.
     pub async fn dial(
         &self,
+        server: &Address,
         on_push: impl Fn(PushInfo) + Send + Sync + 'static,
     ) -> RedisResult<Connection> {
         let on_push = move |push| {
@@ -45,36 +59,26 @@ impl Dialer {
         if let Some(password) = &self.url.password {
             login = login.set_password(password);
         }
-        let server = match &self.url.topology {
-            RedisTopology::Single => self.url.hosts[0].clone(),
-            RedisTopology::Sentinel { master, password } => {
-                self.find_master(master, password.as_deref()).await?
+        if self.url.topology == RedisTopology::Cluster {
+            let nodes = self.url.hosts.iter().map(|host| self.info(host, &login));
+            let mut builder = ClusterClient::builder(nodes.collect::<RedisResult<Vec<_>>>()?)
+                .use_protocol(ProtocolVersion::RESP3)
+                .tcp_settings(TcpSettings::default().set_nodelay(true))
+                .connection_timeout(self.timeout / 2)
+                .response_timeout(self.timeout)
+                .push_sender(on_push);
+            if let Some(certificates) = self.certificates() {
+                builder = builder.certs(certificates);
             }
-            RedisTopology::Cluster => {
-                let nodes = self.url.hosts.iter().map(|host| self.info(host, &login));
-                let mut builder = ClusterClient::builder(nodes.collect::<RedisResult<Vec<_>>>()?)
-                    .use_protocol(ProtocolVersion::RESP3)
-                    .tcp_settings(TcpSettings::default().set_nodelay(true))
-                    .connection_timeout(self.timeout / 2)
-                    .response_timeout(self.timeout)
-                    .push_sender(on_push);
-                if let Some(certificates) = self.certificates() {
-                    builder = builder.certs(certificates);
-                }
-                return builder.build()?.get_async_connection().await.map(Connection::Cluster);
-            }
-        };
+            return builder.build()?.get_async_connection().await.map(Connection::Cluster);
+        }
         let config = self.config(self.timeout).set_push_sender(on_push);
-        let client = self.client(&server, &login)?;
+        let client = self.client(server, &login)?;
         client.get_multiplexed_async_connection_with_config(&config).await.map(Connection::Server)
     }
 
     /// Asks every Sentinel at once, and takes the first that knows.
-    async fn find_master(
-        &self,
-        master: &str,
-        password: Option<&str>,
-    ) -> RedisResult<(String, u16)> {
+    async fn find_master(&self, master: &str, password: Option<&str>) -> RedisResult<Address> {
         let login = password
             .into_iter()
             .fold(RedisConnectionInfo::default(), RedisConnectionInfo::set_password);
@@ -112,7 +116,7 @@ impl Dialer {
 
     fn info(
         &self,
-        (host, port): &(String, u16),
+        (host, port): &Address,
         login: &RedisConnectionInfo,
     ) -> RedisResult<ConnectionInfo> {
         let (host, port) = (host.clone(), *port);
@@ -124,7 +128,7 @@ impl Dialer {
         Ok(info.set_tcp_settings(TcpSettings::default().set_nodelay(true)))
     }
 
-    fn client(&self, host: &(String, u16), login: &RedisConnectionInfo) -> RedisResult<Client> {
+    fn client(&self, host: &Address, login: &RedisConnectionInfo) -> RedisResult<Client> {
         match self.certificates() {
             Some(certificates) => Client::build_with_tls(self.info(host, login)?, certificates),
             None => Client::open(self.info(host, login)?),

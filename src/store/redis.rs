@@ -9,7 +9,7 @@ use tokio::sync::{mpsc, watch};
 
 use super::{
     Health, Weakness,
-    connection::{Connection, Dialer},
+    connection::{Address, Connection, Dialer},
     script,
 };
 use crate::{
@@ -147,7 +147,7 @@ impl RedisStore {
             let (broken, mut breakage) = mpsc::channel(1);
             let why = match self.connect(broken.clone()).await {
                 Err(why) => why,
-                Ok(mut connection) => {
+                Ok((mut connection, server)) => {
                     if !std::mem::replace(&mut checked, true) {
                         self.warn_of_weak_settings(&mut connection).await;
                     }
@@ -157,6 +157,7 @@ impl RedisStore {
                     tokio::select! {
                         Some(why) = breakage.recv() => why,
                         why = self.keep_probing(&mut connection) => why,
+                        why = self.await_failover(&server) => why,
                     }
                 }
             };
@@ -169,7 +170,7 @@ impl RedisStore {
         }
     }
 
-    async fn connect(&self, broken: mpsc::Sender<String>) -> Result<Connection, String> {
+    async fn connect(&self, broken: mpsc::Sender<String>) -> Result<(Connection, Address), String> {
         let (inbox, closed) = (self.inbox.clone(), self.describe("the connection closed"));
         let on_push = move |mut push: PushInfo| match (push.kind, push.data.pop()) {
             (PushKind::Message | PushKind::SMessage, Some(Value::BulkString(message)))
@@ -181,9 +182,20 @@ impl RedisStore {
             (PushKind::Disconnection, _) => drop(broken.try_send(closed.clone())),
             _ => {}
         };
-        let mut connection = self.bounded(self.dialer.dial(on_push)).await?;
+        let server = self.bounded(self.dialer.locate()).await?;
+        let mut connection = self.bounded(self.dialer.dial(&server, on_push)).await?;
         self.bounded(connection.subscribe(&self.channel(self.replica))).await?;
-        self.probe(&mut connection).await.map(|()| connection)
+        self.probe(&mut connection).await.map(|()| (connection, server))
+    }
+
+    /// After a planned failover, the old master takes writes for many seconds, and then loses them.
+    async fn await_failover(&self, server: &Address) -> String {
+        loop {
+            tokio::time::sleep(PROBE_INTERVAL).await;
+            if self.bounded(self.dialer.locate()).await.is_ok_and(|master| master != *server) {
+                return self.describe("Sentinel has named another master");
+            }
+        }
     }
 
     async fn keep_probing(&self, connection: &mut Connection) -> String {

@@ -53,6 +53,17 @@ def test_the_readmes_grpcurl_commands_lease_and_ack(gateway, vhost):
     assert left_in(vhost, gateway, "orders") == []
 
 
+def test_the_readmes_library_worker(gateway, own, tmp_path, vhost):
+    program = readme_block("python", "ackgate.connect").replace("localhost:50051", gateway.address)
+    library = {"PYTHONPATH": str(ROOT / "clients/python/src")}
+    worker = own(Process("worker", [sys.executable, "-c", program], tmp_path, library))
+    worker.wait_for(lambda: vhost.exists("orders"), "the queue")
+
+    vhost.publish("orders", '{"id": 1}')
+
+    worker.wait_for(lambda: worker.stdout == "fulfilled 1\n", "the order")
+
+
 AROUND_THE_READMES_WORKER = """
 import sys, grpc
 from queue import SimpleQueue

@@ -29,6 +29,8 @@ BAD_SETTINGS = [
     ({"amqp_url": NOWHERE}, ["amqp_url", "scheme"]),
     ({"amqp_url": [f"amqp://{NOWHERE}/a", f"amqp://{NOWHERE}/b"]}, ["amqp_url", "vhost"]),
     ({"redis_url": f"http://{NOWHERE}"}, ["redis_url", "scheme"]),
+    ({"redis_url": f"redis+sentinel://{NOWHERE}/m?sentinel_password=a#b"}, ["redis_url", "ends"]),
+    ({"amqp_ca_file": "-----BEGIN CERTIFICATE-----"}, ["amqp_ca_file", "must name a file"]),
     ({"defaults": {"prefetch": 0}}, ["defaults.prefetch", "1 to 65535"]),
     ({"defaults": {"max_prefetch": 65_536}}, ["max_prefetch", "65535"]),
     ({"defaults": {"max_attempts": -1}}, ["max_attempts", "from 1"]),
@@ -97,6 +99,19 @@ def test_a_file_that_is_missing_or_not_toml(tmp_path):
 
     file.write_text("[defaults]\nprefetch = = 5\n")
     assert_refused(ackgate(*serve, env={"ACKGATE_CONFIG": str(file)}), str(file), "line 2")
+
+    file.write_text("[defaults]", encoding="utf-16")
+    assert_refused(ackgate(*serve, "--config", file), str(file), "UTF-8")
+
+
+def test_a_file_as_windows_saves_it_and_people_type_it(gateway, classic_queue):
+    gateway.stop()
+    text = f'{gateway.config_file.read_text()}[Defaults]\nPrefetch = 7\nON_OUTAGE = "Deliver"'
+    gateway.config_file.write_text(text, encoding="utf-8-sig", newline="\r\n")
+
+    gateway.start().await_ready()
+
+    assert gateway.client.subscribe(classic_queue).subscribed.prefetch == 7
 
 
 @pytest.mark.parametrize("key", ["listen", "http_listen"])

@@ -30,6 +30,15 @@ def test_publish_and_consume(vhost, cli):
     assert cli.json("leases") == []
 
 
+def test_publish_names_each_line_that_failed(vhost, cli):
+    queue = vhost.declare("orders", "classic", {"x-max-length": 1, "x-overflow": "reject-publish"})
+
+    said = cli.refusal("publish", queue, "--lines", stdin="one\ntwo\nthree\n").splitlines()
+
+    assert [line.split(",")[0] for line in said[:2]] == ["Message 2", "Message 3"]
+    assert "none was sent after message 3" in said[2]
+
+
 def test_tokens_and_the_admin_right(orders, start_gateway, tmp_path):
     made = local.run("token", "night shift", "--admin")
     admin = made.stderr.split()[-1]

@@ -68,6 +68,17 @@ def test_from_empty_to_live_to_disconnected(vhost, orders, gateway, visit):
     sees(page, "broker up")
 
 
+def test_a_rows_button_acts_on_that_letter_among_those_of_one_id(vhost, orders, gateway, visit):
+    vhost.declare("orders.dlq", "quorum")
+    for body in ("first", "second"):
+        vhost.publish("orders.dlq", body, message_id="twin")
+    stream = gateway.client.subscribe(orders)
+
+    visit(gateway).get_by_role("button", name="Redrive twin").nth(1).click()
+
+    assert stream.take_one().message.body == b"second"
+
+
 def test_dead_letters_are_filtered_viewed_and_redriven(vhost, orders, gateway, visit):
     reject(vhost, gateway.client, orders, {"a": "timeout", "b": "no stock", "c": "timeout"})
     page = visit(gateway)

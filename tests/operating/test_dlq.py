@@ -37,6 +37,18 @@ def test_listing_and_filters(vhost, orders, client, cli):
     assert "--match" in cli.refusal("dlq", "purge", orders, "--yes", "--match", "")
 
 
+@pytest.mark.usefixtures("dlq")
+def test_a_limit_picks_the_same_letters_each_time(vhost, orders, cli):
+    plant(vhost, orders, 100)
+    everything = cli.dead_ids(orders)
+
+    exported = [letter["id"] for letter in cli.json("dlq", "export", orders, "--limit", 5)]
+    cli("dlq", "purge", orders, "--limit", 5, stdin="y\n")
+
+    assert exported == everything[:5]
+    assert cli.dead_ids(orders) == everything[5:]
+
+
 def test_show_and_export_give_the_whole_message(vhost, orders, client, cli):
     vhost.publish(orders, f"first\n{HOSTILE}", message_id="text", headers={"big": 2**62 + 1})
     vhost.publish(orders, b"\xff\x00")

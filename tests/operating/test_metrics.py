@@ -152,9 +152,10 @@ def test_every_metric_that_is_named_exists_and_is_documented(vhost, orders, gate
     def named(file):
         return set(re.findall(r"ackgate_\w+", file.read_text()))
 
-    assert named(ALERTS) | named(GRAFANA) | named(ROOT / "docs/runbook.md") <= served
+    assert named(ALERTS) | named(GRAFANA) <= served
     families = {re.sub("_(bucket|sum|count)$", "", name) for name in served}
     assert named(ROOT / "docs/metrics.md") == families
+    assert named(ROOT / "docs/runbook.md") <= families
 
 
 @pytest.mark.full

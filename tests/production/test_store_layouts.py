@@ -100,6 +100,19 @@ def test_failover(vhost, classic_queue, start_store, start_gateway, layout, faul
 
 
 @pytest.mark.full
+def test_a_planned_failover_is_followed_before_the_old_master_steps_down(
+    start_store, start_gateway
+):
+    store = start_store(Sentinel, flavor="valkey")
+    gateway = start_gateway(redis_url=store.url)
+
+    store.switch_over()
+
+    # Stepping down closes the connection, which would be the cause otherwise.
+    assert "another master" in gateway.await_log("waiting for Redis")
+
+
+@pytest.mark.full
 @pytest.mark.parametrize("layout", [Sentinel, Cluster])
 def test_the_first_address_may_be_down(vhost, classic_queue, start_store, start_gateway, layout):
     store = start_store(layout)

@@ -87,7 +87,9 @@ impl Admin {
             }
             pass => {
                 let (page, due) = (DeadLetterPage::default(), Instant::now());
-                tokio::spawn(Job { admin: self, queue, filter, task, page, pages, due }.run(pass?));
+                // Draining waits for it, or it could end between a confirm and its ack.
+                let tasks = self.gateway.drivers.clone();
+                tasks.spawn(Job { admin: self, queue, filter, task, page, pages, due }.run(pass?));
             }
         }
         Ok(receiver.into())
@@ -97,8 +99,7 @@ impl Admin {
 impl Job {
     async fn run(mut self, mut pass: Pass) {
         self.page.total = pass.total;
-        let finished = self.go_through(&mut pass).await;
-        pass.end().await;
+        let finished = self.go_through(&mut pass).await.and(pass.end().await);
         if let Task::Remove { removal, .. } = self.task {
             let (queue, client, count) = (&self.queue.name, &self.admin.client, self.page.matched);
             let verb = if removal == Removal::Purge { "purged" } else { "redrove" };
@@ -133,7 +134,7 @@ impl Job {
                 return Err(Refusal::Exhausted(why.to_owned()));
             }
         }
-        Ok(())
+        pass.keep_order().await
     }
 
     fn room(&self) -> u64 {
@@ -146,11 +147,12 @@ impl Job {
         letters: Vec<Letter>,
     ) -> Result<(Vec<Letter>, Vec<Letter>), Refusal> {
         self.page.scanned += letters.len() as u64;
-        let DeadLetterFilter { text, reason, id, .. } = &self.filter;
+        let DeadLetterFilter { text, reason, id, body_digest, .. } = &self.filter;
         let (matching, mut rest): (Vec<_>, Vec<_>) =
             letters.into_iter().partition(|Letter { entry, .. }| {
                 (reason.is_empty() || entry.reason == *reason)
                     && (id.is_empty() || entry.id == *id)
+                    && (body_digest.is_empty() || entry.body_digest == *body_digest)
                     && entry.last_failure.to_lowercase().contains(text)
             });
         let (mut replies, mut chosen) = (self.look_up(&matching).await?.into_iter(), Vec::new());

@@ -32,7 +32,14 @@ impl Driver {
                 );
             }
             Effect::Move { serial, plan, message } => {
-                let start = || mover::start(self.gateway.broker.clone(), self.handle.clone());
+                let client = self.session.window().map_or("", |(terms, ..)| &terms.client);
+                let start = || {
+                    mover::start(
+                        self.gateway.broker.clone(),
+                        self.handle.clone(),
+                        client.to_owned(),
+                    )
+                };
                 let job = mover::Job { serial, plan, message: Arc::downgrade(&message) };
                 self.mover.get_or_insert_with(start).send(job).ok();
             }

@@ -129,12 +129,12 @@ function askForToken(refusal) {
   signIn.querySelector("input")?.focus();
 }
 
-signIn.onsubmit = (event) => {
+signIn.addEventListener("submit", (event) => {
   event.preventDefault();
   keepToken(String(new FormData(signIn).get("token")).trim());
   signIn.reset();
   void poll();
-};
+});
 
 byId("sign-out").onclick = () => {
   forgetToken();

@@ -76,8 +76,8 @@ async function read(request, signal) {
 }
 
 /** @param {Letter} letter */
-function row({ id, reason, attempts, dead_at, last_failure }) {
-  const only = { queue: filter.queue, id, reason, text: last_failure, limit: 1 };
+function row({ id, reason, attempts, dead_at, last_failure, body_digest }) {
+  const only = { queue: filter.queue, id, body_digest, reason, text: last_failure, limit: 1 };
   return [
     id,
     reason,
@@ -126,10 +126,10 @@ async function redrive(chosen) {
   if (chosen.queue === filter.queue) await load();
 }
 
-form.onsubmit = (event) => {
+form.addEventListener("submit", (event) => {
   event.preventDefault();
   void load();
-};
+});
 
 redriveAll.onclick = async () => {
   const chosen = filter;

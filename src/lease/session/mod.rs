@@ -28,7 +28,7 @@ use self::{
     stream::Stream,
     supply::Supply,
 };
-use super::{Effect, Event, LeaseId, Policy, Refusal, Terms, Time, Timers, ledger::Ledger};
+use super::{Effect, Event, LeaseId, Policy, Terms, Time, Timers, ledger::Ledger};
 use crate::proto::RevokeReason;
 
 /// Numbers a session's messages in order of arrival.
@@ -218,8 +218,4 @@ impl<M: Clone> Session<M> {
         self.jobs = Jobs::stopped();
         self.round.clear();
     }
-}
-
-fn stopping() -> Refusal {
-    Refusal::Unavailable("this gateway is stopping".to_owned())
 }

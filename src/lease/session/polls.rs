@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, ops::Bound, time::Duration};
 
-use super::{Session, offers::Taker, stopping};
+use super::{Session, offers::Taker};
 use crate::lease::{Effect, HandOut, Poll, Refusal, Time};
 
 /// How long past its `wait` a call waits for the broker or the store.
@@ -140,7 +140,7 @@ impl<M: Clone> Session<M> {
 
     pub(super) fn answer_polls(&mut self) {
         if self.draining {
-            return self.refuse_polls(&stopping());
+            return self.refuse_polls(&Refusal::stopping());
         }
         let (now, next_fetch) = (self.now, self.polls.fetches_started + 1);
         for waiting in

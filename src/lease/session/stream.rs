@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::{Session, offers::Taker, stopping};
+use super::{Session, offers::Taker};
 use crate::{
     lease::{Effect, Refusal, Terms, Time},
     proto::StreamState,
@@ -152,7 +152,7 @@ impl<M: Clone> Session<M> {
         stream.hungry_since = starved.then(|| stream.hungry_since.unwrap_or(now));
         self.report_notice();
         if self.draining && self.is_settled() {
-            self.end_stream(stopping());
+            self.end_stream(Refusal::stopping());
         }
     }
 

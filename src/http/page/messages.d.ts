@@ -44,11 +44,13 @@ interface Filter {
   text?: string;
   reason?: string;
   id?: string;
+  body_digest?: string;
   limit?: number;
 }
 
 interface Letter {
   id: string;
+  body_digest: string;
   reason: string;
   last_failure: string;
   attempts: number;
