@@ -71,7 +71,8 @@ impl World {
                     (stream.prefetch.unwrap_or(1), stream.terms.prefetch_bytes > 0);
                 (
                     open && starves(stream.terms.holder, prefetch, by_bytes, Time::ZERO),
-                    stream.closed,
+                    // The news of a drop takes a moment to arrive.
+                    stream.closed && session.window().is_none(),
                 )
             }
             None => {

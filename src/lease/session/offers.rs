@@ -216,8 +216,9 @@ impl<M: Clone> Session<M> {
                 Some(id) => self.polls.contains(id),
                 None => self.live_stream().is_some(),
             };
-            // After a long stall, most of the claim is spent.
-            let fresh = self.now - claimed <= CLAIM_SLACK + self.length_of(&lease.terms) / 2;
+            // After a long stall, most of the claim is spent, or all of `max_hold`.
+            let fresh = self.now - claimed <= CLAIM_SLACK + self.length_of(&lease.terms) / 2
+                && self.now < lease.hold_until;
             // What `auto_ack` has taken is done already, and would never come back.
             let allowed = lease.terms.auto_ack || !(self.draining || self.suspended);
             if tag.is_some() && taker_is_there && fresh && allowed {
