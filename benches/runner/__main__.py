@@ -32,7 +32,7 @@ def parse_arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("rows", nargs="*", metavar="ROW", help=f"any of: {', '.join(GROUPS)}; none runs all")
     add("--runs", type=positive, default=5, help="of each case (default: %(default)s)")
-    add("--messages", type=positive, default=20_000, help="in a run (default: %(default)s)")
+    add("--messages", type=positive, default=40_000, help="in a run (default: %(default)s)")
     add("--queue", choices=QUEUE_TYPES, help="only this type of queue")
     add("--output", type=Path, default=ROOT / ".dev/bench", help="the folder for table and chart")
     add("--update", action="store_true", help="keep the folder's results for the other rows")

@@ -1,11 +1,10 @@
 //! One channel on one queue: it carries out a session's orders and settlements.
 
-use std::{pin::pin, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
-use futures::{FutureExt, StreamExt, future::try_join_all};
+use futures::{StreamExt, future::try_join_all};
 use lapin::{
     Channel, Consumer,
-    message::Delivery,
     options::{BasicAckOptions, BasicNackOptions},
     types::FieldTable,
 };
@@ -15,6 +14,7 @@ use super::{
     Broker, CALL_TIMEOUT, errors,
     link::{Link, user_of},
     received::{Reader, Received},
+    tap::{Arrival, Tap},
 };
 use crate::lease::{DedupKey, Event, Order, Refusal, Settlement};
 
@@ -35,7 +35,9 @@ pub struct Intake {
     broker: Arc<Broker>,
     link: Arc<Link>,
     channel: Channel,
+    /// It only tells of its own end. Its messages come by the tap.
     consumer: Option<Consumer>,
+    tap: Tap,
     reader: Reader,
 }
 
@@ -77,7 +79,15 @@ impl Intake {
         let link = broker.consumers.link_for(&queue).await?;
         let own_users = broker.dialer.urls.iter().filter_map(user_of).collect();
         let reader = Reader { queue, dedup_key, own_users };
-        Ok(Self { channel: link.channel().await?, broker, link, consumer: None, reader })
+        let channel = link.channel().await?;
+        Ok(Self {
+            tap: link.taps.open(channel.id()),
+            channel,
+            broker,
+            link,
+            consumer: None,
+            reader,
+        })
     }
 
     async fn serve(
@@ -88,7 +98,7 @@ impl Intake {
         let mut checks = tokio::time::interval(CHECK_INTERVAL);
         loop {
             let consumer = &mut self.consumer;
-            let arrival = async { consumer.as_mut()?.next().await.into() };
+            let consumer_end = async { consumer.as_mut()?.next().await.into() };
             tokio::select! {
                 biased;
                 command = commands.recv() => match command {
@@ -96,15 +106,14 @@ impl Intake {
                     Some(Command::Order(order)) => report(errors::within(ORDER_TIMEOUT, self.obey(order)).await?),
                     None => return Ok(()),
                 },
-                Some(arrival) = arrival => {
-                    let first = match arrival {
-                        Some(arrival) => arrival.map_err(|error| self.refusal(&error))?,
-                        None => return Err(self.why_cancelled().await),
-                    };
-                    let mut arrivals = vec![first];
-                    self.take_buffered(&mut arrivals)?;
+                Some(mut arrivals) = self.tap.batches.recv() => {
+                    self.take_buffered(&mut arrivals);
                     report(self.events(arrivals));
                 }
+                Some(end) = consumer_end => return Err(match end {
+                    Some(Err(error)) => self.refusal(&error),
+                    _ => self.why_cancelled().await,
+                }),
                 _ = checks.tick() => if !self.channel.status().connected() {
                     return Err(errors::unavailable("it closed the channel, as it does at its consumer timeout"));
                 },
@@ -138,13 +147,13 @@ impl Intake {
         let mut arrivals = Vec::new();
         let done = match order {
             Order::Consume { window } => self.consume(window).await.map(|()| false),
-            Order::Stop => self.stop(&mut arrivals).await.map(|()| false),
+            Order::Stop => self.stop().await.map(|()| false),
             Order::Fetch { messages, bytes } => self.fetch(messages, bytes, &mut arrivals).await,
         };
         let queue_is_empty = done.map_err(|error| self.refusal(&error))?;
-        if matches!(order, Order::Fetch { .. }) {
-            self.take_buffered(&mut arrivals)?;
-            arrivals.sort_by_key(|arrival| arrival.delivery_tag);
+        if !matches!(order, Order::Consume { .. }) {
+            self.take_buffered(&mut arrivals);
+            arrivals.sort_by_key(|arrival| arrival.tag);
         }
         let mut events = self.events(arrivals);
         events.push(Event::Supplied { queue_is_empty });
@@ -162,13 +171,9 @@ impl Intake {
         Ok(())
     }
 
-    async fn stop(&mut self, arrivals: &mut Vec<Delivery>) -> lapin::Result<()> {
-        let Some(mut consumer) = self.consumer.take() else { return Ok(()) };
-        self.channel.basic_cancel(consumer.tag(), Default::default()).await?;
-        while let Some(arrival) = consumer.next().await {
-            arrivals.push(arrival?);
-        }
-        Ok(())
+    async fn stop(&mut self) -> lapin::Result<()> {
+        let Some(consumer) = self.consumer.take() else { return Ok(()) };
+        self.channel.basic_cancel(consumer.tag(), Default::default()).await
     }
 
     /// Says whether it found the queue empty.
@@ -176,7 +181,7 @@ impl Intake {
         &self,
         messages: usize,
         bytes: u64,
-        arrivals: &mut Vec<Delivery>,
+        arrivals: &mut Vec<Arrival>,
     ) -> lapin::Result<bool> {
         let started = std::time::Instant::now();
         // What the queue sent to the consumer just before its "empty" has arrived by a second one.
@@ -194,7 +199,7 @@ impl Intake {
             {
                 Some(got) => {
                     fetched_bytes += got.delivery.data.len() as u64;
-                    arrivals.push(got.delivery);
+                    arrivals.push(got.delivery.into());
                 }
                 None if empties_needed == 1 => return Ok(true),
                 None => empties_needed -= 1,
@@ -203,19 +208,15 @@ impl Intake {
         Ok(false)
     }
 
-    fn take_buffered(&mut self, arrivals: &mut Vec<Delivery>) -> Result<(), Refusal> {
-        while let Some(next) =
-            self.consumer.as_mut().and_then(|consumer| pin!(consumer.next()).now_or_never())
-        {
-            let arrival = next.ok_or_else(|| errors::unavailable("it cancelled the consumer"))?;
-            arrivals.push(arrival.map_err(|error| self.refusal(&error))?);
+    fn take_buffered(&mut self, arrivals: &mut Vec<Arrival>) {
+        while let Ok(batch) = self.tap.batches.try_recv() {
+            arrivals.extend(batch);
         }
-        Ok(())
     }
 
-    fn events(&self, arrivals: Vec<Delivery>) -> Events {
+    fn events(&self, arrivals: Vec<Arrival>) -> Events {
         let events = arrivals.into_iter().map(|arrival| {
-            let tag = arrival.delivery_tag;
+            let tag = arrival.tag;
             let message = Arc::new(self.reader.read(arrival));
             Event::Arrived { tag, facts: message.facts, message }
         });

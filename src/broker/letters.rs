@@ -117,7 +117,7 @@ impl Pass {
         arrivals.extend(consumer.collect::<Vec<_>>().await);
         let letters = arrivals.into_iter().map(|arrival| {
             let arrival = arrival.map_err(refusal)?;
-            Ok(Letter::new(arrival.delivery_tag, self.reader.read(arrival)))
+            Ok(Letter::new(arrival.delivery_tag, self.reader.read(arrival.into())))
         });
         letters.collect()
     }

@@ -15,7 +15,7 @@ use lapin::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::{errors, socket};
+use super::{errors, socket, tap::Taps};
 use crate::lease::Refusal;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -31,6 +31,7 @@ pub(super) struct Link {
     connection: Connection,
     closed: CancellationToken,
     channels_promised: AtomicUsize,
+    pub taps: Taps,
     pub user: Option<String>,
 }
 
@@ -52,12 +53,19 @@ impl Dialer {
         for index in (first..).take(self.urls.len()).map(|index| index % self.urls.len()) {
             self.preferred.store(index, Ordering::Relaxed);
             let (url, closed) = (&self.urls[index], CancellationToken::new());
-            let name = format!("ackgate {purpose}");
-            let connect = socket::connect(url, self.ca.clone(), &name, closed.clone());
+            let (name, taps) = (format!("ackgate {purpose}"), Taps::default());
+            let connect =
+                socket::connect(url, self.ca.clone(), &name, taps.clone(), closed.clone());
             let cause = match tokio::time::timeout(CONNECT_TIMEOUT, connect).await {
                 Ok(Ok(connection)) => {
                     let (user, channels_promised) = (user_of(url), AtomicUsize::new(0));
-                    return Ok(Arc::new(Link { connection, closed, channels_promised, user }));
+                    return Ok(Arc::new(Link {
+                        connection,
+                        closed,
+                        channels_promised,
+                        taps,
+                        user,
+                    }));
                 }
                 Ok(Err(error)) => errors::cause(&error),
                 Err(_) => format!("no answer in {}", humantime::format_duration(CONNECT_TIMEOUT)),

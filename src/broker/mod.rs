@@ -24,6 +24,7 @@ mod queues;
 mod received;
 mod rights;
 mod socket;
+mod tap;
 mod values;
 
 use std::{sync::Arc, time::Duration};

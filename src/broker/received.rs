@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use lapin::{
     BasicProperties,
-    message::Delivery as AmqpDelivery,
     types::{AMQPValue, ShortString},
 };
 use prost::Message;
@@ -12,7 +11,9 @@ use prost::Message;
 use super::{
     filter::unreadable_mark,
     headers::{self, Headers},
-    names, values,
+    names,
+    tap::Arrival,
+    values,
 };
 use crate::{
     lease::{DedupKey, Facts},
@@ -52,8 +53,8 @@ impl Received {
 }
 
 impl Reader {
-    pub fn read(&self, arrival: AmqpDelivery) -> Received {
-        let AmqpDelivery { exchange, routing_key, redelivered, properties, data, .. } = arrival;
+    pub fn read(&self, arrival: Arrival) -> Received {
+        let Arrival { exchange, routing_key, redelivered, properties, body, .. } = arrival;
         let mut headers =
             properties.headers().as_ref().map(|table| table.inner().clone()).unwrap_or_default();
         let altered = headers::text(&headers, unreadable_mark()).map(str::to_owned);
@@ -90,7 +91,7 @@ impl Reader {
             .and_then(|millis| millis.as_str().parse().ok())
             .map(Duration::from_millis);
         let message = AmqpMessage {
-            body: data.into(),
+            body: body.into(),
             message_id: text(properties.message_id()),
             correlation_id: text(properties.correlation_id()),
             content_type: text(properties.content_type()),

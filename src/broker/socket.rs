@@ -1,4 +1,4 @@
-//! Puts the frame filter between the broker's socket and lapin.
+//! Puts the frame filter and the taps between the broker's socket and lapin.
 
 use std::{
     io::{self, Read, Write},
@@ -18,7 +18,10 @@ use lapin::{
 };
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::filter::FrameFilter;
+use super::{
+    filter::{FrameFilter, HEARTBEAT_FRAME},
+    tap::{Diverter, Taps},
+};
 
 const READ_BYTES: usize = 64 << 10;
 
@@ -29,6 +32,7 @@ pub(super) async fn connect(
     url: &AMQPUri,
     ca: Option<String>,
     name: &str,
+    taps: Taps,
     closed: CancellationToken,
 ) -> lapin::Result<Connection> {
     let tokio = Tokio::current();
@@ -37,8 +41,10 @@ pub(super) async fn connect(
     let filtered = parking_lot::Mutex::new(Some(Filtered {
         socket,
         filter: FrameFilter::new(url.query.frame_max),
+        diverter: Diverter::new(taps),
         input: Vec::new(),
         filled: 0,
+        mended: Vec::new(),
         output: Vec::new(),
         handed_over: 0,
         _closed: closed.drop_guard(),
@@ -56,8 +62,10 @@ pub(super) async fn connect(
 struct Filtered {
     socket: Plain,
     filter: FrameFilter,
+    diverter: Diverter,
     input: Vec<u8>,
     filled: usize,
+    mended: Vec<u8>,
     output: Vec<u8>,
     handed_over: usize,
     _closed: DropGuard,
@@ -81,7 +89,13 @@ impl AsyncRead for Filtered {
                 0 => return Poll::Ready(Ok(0)),
                 read => this.filled += read,
             }
-            let taken = this.filter.filter(&this.input[..this.filled], &mut this.output)?;
+            this.mended.clear();
+            let taken = this.filter.filter(&this.input[..this.filled], &mut this.mended)?;
+            this.diverter.divert(&this.mended, &mut this.output)?;
+            if taken > 0 && this.output.is_empty() {
+                // A busy broker sends no heartbeats, and lapin would take it for dead.
+                this.output.extend(HEARTBEAT_FRAME);
+            }
             this.input.copy_within(taken..this.filled, 0);
             this.filled -= taken;
         }

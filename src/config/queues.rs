@@ -102,6 +102,7 @@ impl Overrides {
             dedup_window: self.dedup_window.unwrap_or(base.dedup_window),
             on_conflict: self.on_conflict.unwrap_or(base.on_conflict),
             on_outage: self.on_outage.unwrap_or(base.on_outage),
+            lap: base.lap,
         }
     }
 }

@@ -23,6 +23,8 @@ pub struct Policy {
     pub dedup_window: Duration,
     pub on_conflict: OnConflict,
     pub on_outage: OnOutage,
+    /// The fewest messages over which a stream's pace is judged. Only the simulator changes it.
+    pub lap: u32,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -75,6 +77,7 @@ impl Default for Policy {
             dedup_window: Duration::from_secs(24 * 3600),
             on_conflict: OnConflict::DeadLetter,
             on_outage: OnOutage::Pause,
+            lap: 256,
         }
     }
 }

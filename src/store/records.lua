@@ -3,7 +3,8 @@
 
 local OP, REPLY = '>c1c8c8I6I6I6', '>c1I6'
 local DONE, OPEN = '\1D', '\1O'
-local CLAIM = '>c8I6I6I6I6I6'
+local DONE_RECORD, DONE_BYTES = '>c2c8c8', 18
+local OPEN_RECORD, OPEN_BYTES = '>c2c8I6I6I6I6I6', 40
 local NOBODY = string.rep('\0', 8)
 local MAX_NACK_BYTES = 256 * 8
 local OK, LATE = struct.pack(REPLY, 'O', 0), struct.pack(REPLY, 'L', 0)
@@ -20,22 +21,23 @@ local function has_token(tokens, token)
   return false
 end
 
--- Returns the reply and, if the record changes, its new value and how long to keep it.
+-- Returns the reply and, if the record changes, its new value and when it expires.
 local function apply(record, action, token, body, first, second, third)
   local holder, claimed_until, pinned_until, length, hold_until = NOBODY, 0, 0, 0, 0
   local nacks_until, nacked = 0, ''
   if record then
-    local kind = record:sub(1, 2)
-    if kind == DONE then
-      local mine, same_body = record:sub(3, 10) == token, record:sub(11, 18) == body
-      return pack(REPLY, 'D', (mine and 1 or 0) + (same_body and 2 or 0))
-    elseif kind ~= OPEN then
-      error('a record has a format that this release of ackgate does not know')
+    local kind
+    if #record >= OPEN_BYTES then
+      kind, holder, claimed_until, pinned_until, length, hold_until, nacks_until =
+        unpack_from(OPEN_RECORD, record)
+      if #record > OPEN_BYTES then nacked = record:sub(OPEN_BYTES + 1) end
+    elseif #record == DONE_BYTES then
+      local done, done_token, done_body = unpack_from(DONE_RECORD, record)
+      if done == DONE then
+        return pack(REPLY, 'D', (done_token == token and 1 or 0) + (done_body == body and 2 or 0))
+      end
     end
-    local rest
-    holder, claimed_until, pinned_until, length, hold_until, nacks_until, rest =
-      unpack_from(CLAIM, record, 3)
-    nacked = record:sub(rest)
+    if kind ~= OPEN then error('a record has a format that this release of ackgate does not know') end
   end
   local claimed = claimed_until > now
   local mine = claimed and holder == token
@@ -48,15 +50,16 @@ local function apply(record, action, token, body, first, second, third)
     if not mine then
       holder, claimed_until, pinned_until, length, hold_until = token, now, now, second, now + third
     end
-    local wanted = min(now + first, hold_until)
-    claimed_until = max(claimed_until, wanted)
+    -- Nearly every op is a claim or an ack, so these two avoid function calls.
+    local wanted = now + first < hold_until and now + first or hold_until
+    if wanted > claimed_until then claimed_until = wanted end
     if action == 'P' then pinned_until = max(pinned_until, wanted) end
   elseif action == 'A' then -- ack: window
     if was_nacked then return GONE end
-    return mine and OK or LATE, DONE .. token .. body, first
+    return mine and OK or LATE, DONE .. token .. body, now + first
   elseif action == 'T' then -- take: window
     if claimed and not mine then return BUSY end
-    return OK, DONE .. token .. body, first
+    return OK, DONE .. token .. body, now + first
   elseif action == 'E' then -- extend: by, whether that is given
     if not mine then return GONE end
     claimed_until = max(claimed_until, min(now + (second == 1 and first or length), hold_until))
@@ -71,26 +74,25 @@ local function apply(record, action, token, body, first, second, third)
     if pinned_until > now then return pack(REPLY, 'S', pinned_until - now) end
     claimed_until = 0
   end
-  local claim = pack(CLAIM, holder, claimed_until, pinned_until, length, hold_until, nacks_until)
-  return reply, OPEN .. claim .. nacked, max(claimed_until, nacks_until) - now
+  local open = pack(OPEN_RECORD, OPEN, holder, claimed_until, pinned_until, length, hold_until, nacks_until)
+  return reply, open .. nacked, claimed_until > nacks_until and claimed_until or nacks_until
 end
 
 local stored, written, replies, ops = call('MGET', unpack(KEYS)), {}, {}, ARGV[1]
--- Formatting a number is the dearest step, and most of a batch share one lifetime.
-local last_lifetime, lifetime_text
-local at = 1
-for index, key in ipairs(KEYS) do
+-- Formatting a number is the dearest step, and most of a batch expire together.
+local last_expiry, expiry_text
+local keys, at = KEYS, 1
+for index = 1, #keys do
+  local key = keys[index]
   local record = written[key]
   if record == nil then record = stored[index] end
   local action, token, body, first, second, third
   action, token, body, first, second, third, at = unpack_from(OP, ops, at)
-  local reply, value, lifetime = apply(record, action, token, body, first, second, third)
+  local reply, value, expiry = apply(record, action, token, body, first, second, third)
   replies[index] = reply
-  if value and lifetime > 0 then
-    if lifetime ~= last_lifetime then
-      last_lifetime, lifetime_text = lifetime, string.format('%.0f', lifetime)
-    end
-    call('SET', key, value, 'PX', lifetime_text)
+  if value and expiry > now then
+    if expiry ~= last_expiry then last_expiry, expiry_text = expiry, string.format('%.0f', expiry) end
+    call('SET', key, value, 'PXAT', expiry_text)
     written[key] = value
   elseif value then
     call('DEL', key)

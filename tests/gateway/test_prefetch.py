@@ -115,6 +115,21 @@ def test_a_paused_stream_hands_out_nothing_and_keeps_its_leases(client, vhost, q
     assert sorted(ids(stream.drain(7))) == sent[3:]
 
 
+def test_a_quick_stream_that_stops_holds_exactly_its_window(start_gateway, vhost, queue):
+    """One that is this quick has messages read ahead, which must go back."""
+    client = start_gateway(timers={"read_ahead": "500ms"}).client
+    sent = vhost.fill(queue, 3000)
+    stream = client.subscribe(queue, prefetch=100)
+
+    done = stream.drain(2000)
+
+    held = stream.take(100)
+    assert_quiet(stream)
+    vhost.await_ready(queue, 900)
+    stream.ack(*held)
+    assert sorted(ids([*done, *held, *stream.drain(900)])) == sorted(sent)
+
+
 def test_flow_changes_only_what_it_names(start_gateway, classic_queue):
     client = start_gateway(defaults={"max_prefetch": 50}).client
     stream = client.subscribe(classic_queue, prefetch=4)

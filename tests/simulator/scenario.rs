@@ -54,6 +54,7 @@ impl Scenario {
             dead_letter: if rng.u32(..8) == 0 { DeadLetter::Broker } else { DeadLetter::Queue },
             on_conflict: if rng.u32(..8) == 0 { OnConflict::Drop } else { OnConflict::DeadLetter },
             on_outage: if rng.u32(..6) == 0 { OnOutage::Deliver } else { OnOutage::Pause },
+            lap: pick(rng, &[1, 256]),
             ..Policy::default()
         };
         let read_ahead = seconds(pick(rng, &[1, 60, 60]));

@@ -1,6 +1,7 @@
 //! Mends the frames that RabbitMQ delivers and lapin cannot read, each of which would fail the
 //! whole connection: text that is not UTF-8, tables nested too deep, headers over `frame_max`.
 
+mod frame;
 mod header;
 mod text;
 
@@ -8,18 +9,12 @@ use std::{collections::HashMap, io};
 
 use bytes::{Buf, BufMut};
 
+use self::frame::{FRAME_END, FRAME_OVERHEAD, MAX_PAYLOAD};
 pub use self::header::MAX_DEPTH;
-pub(super) use self::header::unreadable_mark;
-
-const METHOD: u8 = 1;
-const HEADER: u8 = 2;
-const BODY: u8 = 3;
-const HEARTBEAT: u8 = 8;
-const FRAME_END: u8 = 0xCE;
-/// The type, channel and size before a payload, and the end mark after it.
-const FRAME_OVERHEAD: usize = 8;
-/// No broker sends a frame this large, whatever its `frame_max`.
-const MAX_PAYLOAD: usize = 256 << 20;
+pub(super) use self::{
+    frame::{BODY, Frame, HEADER, HEARTBEAT_FRAME, METHOD},
+    header::unreadable_mark,
+};
 
 pub struct FrameFilter {
     frame_max: usize,
@@ -37,22 +32,11 @@ impl FrameFilter {
     /// Moves the whole frames at the start of `input` to `output`, and says how much it took.
     pub fn filter(&mut self, input: &[u8], output: &mut Vec<u8>) -> io::Result<usize> {
         let mut rest = input;
-        while let Some((mut head, tail)) = rest.split_at_checked(FRAME_OVERHEAD - 1) {
-            let (kind, channel, size) = (head.get_u8(), head.get_u16(), head.get_u32() as usize);
-            if ![METHOD, HEADER, BODY, HEARTBEAT].contains(&kind) || size > MAX_PAYLOAD {
-                return Err(io::Error::other("the server does not speak AMQP 0-9-1"));
-            }
-            let Some((payload, [FRAME_END, tail @ ..])) = tail.split_at_checked(size) else {
-                if tail.len() > size {
-                    return Err(io::Error::other("the server sent a frame with no end mark"));
-                }
-                break;
-            };
+        while let Some(Frame { kind, channel, payload, .. }) = Frame::take(&mut rest)? {
             output.put_u8(kind);
             output.put_u16(channel);
             with_length(output, |output| self.payload(kind, channel, payload, output));
             output.put_u8(FRAME_END);
-            rest = tail;
         }
         Ok(input.len() - rest.len())
     }

@@ -7,6 +7,7 @@ mod extensions;
 mod jobs;
 mod moves;
 mod offers;
+mod pace;
 mod polls;
 mod requests;
 mod stream;
@@ -23,6 +24,7 @@ pub use self::entry::Holding;
 use self::{
     entry::{Entry, Load, Phase},
     jobs::Jobs,
+    pace::Pace,
     polls::Polls,
     requests::Pending,
     stream::Stream,
@@ -61,6 +63,7 @@ pub struct Session<M> {
 
     ledger: Ledger,
     supply: Supply,
+    pace: Pace,
     jobs: Jobs,
     stream: Option<Stream>,
     polls: Polls,
@@ -101,6 +104,7 @@ impl<M: Clone> Session<M> {
             pending: FxHashMap::default(),
             ledger: Ledger::default(),
             supply: Supply::default(),
+            pace: Pace::default(),
             jobs: Jobs::default(),
             stream: None,
             polls: Polls::default(),
@@ -176,6 +180,7 @@ impl<M: Clone> Session<M> {
             self.oldest_waiting().map(|(_, arrived)| arrived + self.timers.read_ahead),
             self.jobs.next_wake(),
             self.supply.next_wake(),
+            self.pace.racing_until,
             self.polls.next_wake(self.now),
             self.stream.as_ref().and_then(Stream::next_wake),
         ];

@@ -15,7 +15,7 @@ impl<M: Clone> Session<M> {
         let Some(tag) = self.entries[&serial].tag else {
             return drop(self.forget(serial));
         };
-        self.supply.turned_over();
+        self.turned_over();
         match fate {
             Fate::Ack => {
                 self.ledger.ack(tag);

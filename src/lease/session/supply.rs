@@ -13,6 +13,7 @@ const FIRST_WINDOW: usize = 16;
 const FIRST_SIZE: u64 = 1 << 20;
 /// The largest of the last one to two times this many messages stands for the next.
 const SIZE_MEMORY: u32 = 256;
+const READ_AHEAD_BYTES: u64 = 1 << 20;
 const FIRST_BACKOFF: Duration = Duration::from_millis(100);
 const MAX_BACKOFF: Duration = Duration::from_secs(1);
 
@@ -102,10 +103,6 @@ impl Supply {
         self.largest[0] = self.largest[0].max(bytes.max(1));
     }
 
-    pub fn turned_over(&mut self) {
-        self.turnover = self.turnover.saturating_add(1);
-    }
-
     pub fn gave_back(&mut self) {
         self.turnover = 0;
     }
@@ -130,10 +127,28 @@ impl Supply {
 }
 
 impl<M: Clone> Session<M> {
+    pub(super) fn turned_over(&mut self) {
+        self.supply.turnover = self.supply.turnover.saturating_add(1);
+        if let Some(stream) = &self.stream {
+            self.pace.count(self.policy.lap.max(2 * stream.window()), self.now);
+        }
+    }
+
+    /// A racing stream has a second window of small messages waiting, so that the broker works while
+    /// the client does. A prefetch of 1 asks for strict order, which that would break on a requeue.
+    fn read_ahead(&self, window: usize) -> usize {
+        let (_, size) = self.supply.expect(window);
+        let fitting = (READ_AHEAD_BYTES / size).checked_ilog2().map_or(0, |power| 1 << power);
+        if window > 1 && self.pace.is_racing(self.now) { window.min(fitting) } else { 0 }
+    }
+
     /// The bytes that this session would hold if memory were no object.
     pub fn appetite(&self) -> u64 {
         let wanted = match &self.stream {
-            Some(stream) if stream.wants_messages() => stream.window() as usize,
+            Some(stream) if stream.wants_messages() => {
+                let window = stream.window() as usize;
+                window + self.read_ahead(window)
+            }
             Some(_) => 0,
             None => self.supply.consumer.map_or(0, |consumer| consumer.window),
         };
@@ -212,7 +227,9 @@ impl<M: Clone> Session<M> {
     fn order_for_stream(&mut self) -> Option<Order> {
         let stream = self.live_stream()?;
         let behind_a_suspect = self.load(stream.terms.holder).suspects > 0;
-        let target = match self.supply.affordable(stream.window() as usize) {
+        let window = stream.window() as usize;
+        let with_read_ahead = self.supply.affordable(window + self.read_ahead(window));
+        let target = match self.supply.affordable(window).max(with_read_ahead) {
             0 => 0,
             window => window + if behind_a_suspect { self.suspects.len() } else { 0 },
         };
