@@ -1,9 +1,10 @@
 -- The rules of lease/record.rs, for a batch. Records are a stored format: see docs/formats.md.
 -- KEYS are the records. ARGV[1] has one packed op for each, and the result one packed reply.
 
-local OP, REPLY = '>c1c8c8I6I6I6', '>c1I6'
+local OP, REPLY = '>c1c8xxc6I6I6I6', '>c1I6'
 local DONE, OPEN = '\1D', '\1O'
-local DONE_RECORD, DONE_BYTES = '>c2c8c8', 18
+-- Six bytes of each keep the commonest record within Redis's 16-byte allocation.
+local DONE_RECORD, DONE_BYTES = '>c2c6c6', 14
 local OPEN_RECORD, OPEN_BYTES = '>c2c8I6I6I6I6I6', 40
 local NOBODY = string.rep('\0', 8)
 local MAX_NACK_BYTES = 256 * 8
@@ -34,7 +35,8 @@ local function apply(record, action, token, body, first, second, third)
     elseif #record == DONE_BYTES then
       local done, done_token, done_body = unpack_from(DONE_RECORD, record)
       if done == DONE then
-        return pack(REPLY, 'D', (done_token == token and 1 or 0) + (done_body == body and 2 or 0))
+        local mine, same_body = done_token == token:sub(3), done_body == body
+        return pack(REPLY, 'D', (mine and 1 or 0) + (same_body and 2 or 0))
       end
     end
     if kind ~= OPEN then error('a record has a format that this release of ackgate does not know') end
@@ -56,10 +58,10 @@ local function apply(record, action, token, body, first, second, third)
     if action == 'P' then pinned_until = max(pinned_until, wanted) end
   elseif action == 'A' then -- ack: window
     if was_nacked then return GONE end
-    return mine and OK or LATE, DONE .. token .. body, now + first
+    return mine and OK or LATE, DONE .. token:sub(3) .. body, now + first
   elseif action == 'T' then -- take: window
     if claimed and not mine then return BUSY end
-    return OK, DONE .. token .. body, now + first
+    return OK, DONE .. token:sub(3) .. body, now + first
   elseif action == 'E' then -- extend: by, whether that is given
     if not mine then return GONE end
     claimed_until = max(claimed_until, min(now + (second == 1 and first or length), hold_until))

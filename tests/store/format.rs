@@ -8,7 +8,7 @@ use crate::{ACK, HOUR, NACK, Records, claim, redis_url};
 
 const HOUR_MILLIS: u64 = 3_600_000;
 const TOKEN: u64 = 0x1112_1314_1516_1718;
-const DONE: &[u8] = b"\x01D\x11\x12\x13\x14\x15\x16\x17\x18\xef\x08\x86\xcb\xc2\xe4\x8f\x11";
+const DONE: &[u8] = b"\x01D\x13\x14\x15\x16\x17\x18\x86\xcb\xc2\xe4\x8f\x11";
 
 fn order(token: u64, action: Action) -> Op {
     Op { print: Key("order-42".to_owned()).fingerprint(br#"{"total":7}"#), token, action }
