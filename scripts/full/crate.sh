@@ -1,14 +1,14 @@
 # Both ways to install the committed crate give a working binary, outside the checkout, with no protoc.
 outside=$(mktemp -d)
 trap 'rm -rf "$outside"' EXIT
-# One folder for both builds, so that the dependencies are compiled once.
+# Unoptimised, and in one folder so that the dependencies are compiled once.
 export CARGO_TARGET_DIR=$DEV/install-target
 export PROTOC=$outside/no-protoc
 
 install_and_try() {
   local prefix=$outside/$1
   shift
-  (cd "$outside" && cargo install --locked --root "$prefix" "$@")
+  (cd "$outside" && cargo install --locked --debug --root "$prefix" "$@")
   ACKGATE_TEST_BINARY=$prefix/bin/ackgate "$PYTHON" -m pytest -n0 tests/gateway/test_examples.py
 }
 
