@@ -12,7 +12,7 @@ from harness.waiting import eventually
 from production.support import LONG
 
 MIB = 1 << 20
-LIMIT = 96
+LIMIT = 128
 COUNT = 3 * LIMIT
 BODY = bytes(MIB)
 
