@@ -107,7 +107,7 @@ impl Broker {
     /// connection, so it has one of its own.
     pub async fn declare(&self, declaration: Declaration) -> Result<bool, Refusal> {
         let Declaration { queue, arguments, bindings } = declaration;
-        let missing = match self.count(&queue).await {
+        let mut missing = match self.count(&queue).await {
             Err(Refusal::NotFound(_)) => true,
             found => found.map(|_| false)?,
         };
@@ -170,11 +170,17 @@ impl Broker {
                     }
                 }
             }
-            if missing {
-                loan.channel
-                    .queue_declare(queue.as_str().into(), durable(), arguments)
-                    .await
-                    .map_err(refusal)?;
+            if missing
+                && let Err(error) =
+                    loan.channel.queue_declare(queue.as_str().into(), durable(), arguments).await
+            {
+                // Someone else has declared it meanwhile, and a queue that exists is left as it is.
+                missing = !errors::reply(&error)
+                    .is_some_and(|(_, text)| text.contains("inequivalent arg"));
+                if missing {
+                    return Err(refusal(error));
+                }
+                loan.channel = loan.link.channel().await?;
             }
             for Binding { exchange, routing_key, arguments, .. } in bindings {
                 let bound = loan.channel.queue_bind(

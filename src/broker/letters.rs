@@ -1,7 +1,7 @@
 //! One pass through a dead-letter queue, a page at a time. The letters that stay are left unacked
 //! until the pass ends, so the broker holds them, and they return if the gateway dies.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, mem, sync::Arc, time::Duration};
 
 use futures::{StreamExt, TryFutureExt, future::try_join_all};
 use lapin::{
@@ -27,6 +27,8 @@ const FIRST_PAGE: u64 = 8;
 const MAX_PAGE: u64 = 200;
 const PAGE_BYTES: u64 = 16 << 20;
 const MAX_KEPT_IN_ORDER: u64 = 10_000;
+/// The broker searches past all that a channel holds for each ack, so a channel holds about this many.
+const KEPT_PER_CHANNEL: u64 = 1000;
 const STEP_TIMEOUT: Duration = Duration::from_secs(60);
 /// After this much silence, it checks whether another consumer has taken the rest.
 const QUIET: Duration = Duration::from_secs(1);
@@ -45,6 +47,8 @@ pub struct Pass {
     page_size: u64,
     /// The last tag of each page that has letters to put back.
     marks: BTreeSet<u64>,
+    /// Earlier channels, which only hold letters now, and their marks.
+    full: Vec<(Channel, BTreeSet<u64>)>,
     kept: u64,
     /// When the oldest letter that stays was read.
     pub keeping_since: Option<Instant>,
@@ -74,6 +78,7 @@ impl Pass {
             unread: total,
             page_size: FIRST_PAGE,
             marks: BTreeSet::new(),
+            full: Vec::new(),
             kept: 0,
             keeping_since: None,
         })
@@ -85,12 +90,24 @@ impl Pass {
         if wanted == 0 {
             return Ok(Vec::new());
         }
+        if self.kept / KEPT_PER_CHANNEL > self.full.len() as u64
+            && self.full.len() < self.link.channel_max() / 2
+        {
+            errors::within(STEP_TIMEOUT, self.change_channel()).await?;
+        }
         let page = errors::within(STEP_TIMEOUT, self.consume(wanted)).await?;
         self.unread = self.unread.saturating_sub(page.len() as u64);
         let largest = page.iter().map(|letter| letter.received.facts.wire_bytes).max();
         let fitting = PAGE_BYTES / largest.unwrap_or(1);
         self.page_size = fitting.min(self.page_size * 4).clamp(1, MAX_PAGE);
         Ok(page)
+    }
+
+    async fn change_channel(&mut self) -> Result<(), Refusal> {
+        let channel = self.link.channel().await?;
+        channel.confirm_select(Default::default()).await.map_err(|error| self.refusal(&error))?;
+        self.full.push((mem::replace(&mut self.channel, channel), mem::take(&mut self.marks)));
+        Ok(())
     }
 
     /// A new consumer for each page, since what a cancelled one holds counts against no prefetch.
@@ -214,14 +231,18 @@ impl Pass {
 
     /// Puts back the letters that stay, and gives up the turn once the next pass would find them.
     /// After an error, letters that were removed may be back too.
-    pub async fn end(self) -> Result<(), Refusal> {
+    pub async fn end(mut self) -> Result<(), Refusal> {
+        self.full.push((self.channel.clone(), mem::take(&mut self.marks)));
         let put_back = async {
-            for mark in &self.marks {
-                let all_before = BasicNackOptions { multiple: true, requeue: true };
-                self.channel.basic_nack(*mark, all_before).await?;
+            for (channel, marks) in &self.full {
+                for mark in marks {
+                    let all_before = BasicNackOptions { multiple: true, requeue: true };
+                    channel.basic_nack(*mark, all_before).await?;
+                }
+                // The full handshake makes sure that the broker has taken the last acks.
+                channel.close(200, "OK".into()).await?;
             }
-            // The full handshake makes sure that the broker has taken the last acks.
-            self.channel.close(200, "OK".into()).await
+            Ok(())
         };
         let ended =
             errors::within(STEP_TIMEOUT, put_back.map_err(|error| self.refusal(&error))).await;
