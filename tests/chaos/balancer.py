@@ -10,7 +10,12 @@ import grpc
 from harness.api import fields, pb
 from harness.client import Client
 
-_PASSING = {grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED}
+# A gateway that sees the deadline pass before its client does says CANCELLED.
+_PASSING = {
+    grpc.StatusCode.UNAVAILABLE,
+    grpc.StatusCode.DEADLINE_EXCEEDED,
+    grpc.StatusCode.CANCELLED,
+}
 
 
 class Balancer:

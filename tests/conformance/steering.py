@@ -48,9 +48,10 @@ class Driver(Process):
         with self._stdout.open("rb") as output:
             output.seek(self._read_up_to)
             for line in output:
-                if line.endswith(b"\n"):
-                    self._read_up_to += len(line)
-                    self._events.append(json.loads(line))
+                if not line.endswith(b"\n"):
+                    break
+                self._read_up_to += len(line)
+                self._events.append(json.loads(line))
         wanted = {"event": kind, **fields}.items()
         return [event for event in self._events if wanted <= event.items()]
 

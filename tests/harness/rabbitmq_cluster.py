@@ -23,7 +23,11 @@ class RabbitMQCluster:
             self.nodes.append(RabbitMQ(directory / f"node{number}", config, node=name, peer=peer))
 
     def is_whole(self) -> bool:
-        views = [node.broker.api("GET", "nodes") for node in self.nodes]
+        try:
+            views = [node.broker.api("GET", "nodes") for node in self.nodes]
+        except RuntimeError:
+            # The management API fails while a node is joining.
+            return False
         return all(sum(peer["running"] for peer in view) == len(self.nodes) for view in views)
 
     def __enter__(self) -> Self:

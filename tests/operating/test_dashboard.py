@@ -86,7 +86,7 @@ def test_dead_letters_are_filtered_viewed_and_redriven(vhost, orders, gateway, v
 
     click(page, "View b")
     sees(page.get_by_role("dialog"), "no stock")
-    click(page, "Close")
+    click(page, "Cancel")
     search.fill("nothing")
     search.press("Enter")
     sees(page, "Nothing matches, of 3 dead letters.")

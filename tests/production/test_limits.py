@@ -1,7 +1,6 @@
 """Bounds on streams, polls, requests and channels, and what idle clients leave behind."""
 
-from pathlib import Path
-
+import psutil
 import pytest
 
 from harness.api import OK, pb, publication
@@ -109,8 +108,8 @@ def test_idle_queues_and_clients_leave_nothing_behind(vhost, start_redis, start_
 
     redis = start_redis()
     gateway = start_gateway(redis_url=redis.url)
-    descriptors = Path(f"/proc/{gateway.pid}/fd")
-    at_start = len(list(descriptors.iterdir()))
+    process = psutil.Process(gateway.pid)
+    at_start = len(process.net_connections())
     queues = [vhost.declare(f"queue-{number}") for number in range(40)]
     clients = [gateway.connect() for _ in queues]
     for queue, client in zip(queues, clients, strict=True):
@@ -127,7 +126,7 @@ def test_idle_queues_and_clients_leave_nothing_behind(vhost, start_redis, start_
 
     def is_clean():
         # The pools for retries and for queue management stay, and belong to no queue or client.
-        sockets = len(list(descriptors.iterdir()))
+        sockets = len(process.net_connections())
         return "ackgate consumers" not in connections() and sockets <= at_start + 2
 
     eventually(is_clean, "channels and sockets to close", timeout=120)

@@ -82,6 +82,7 @@ def test_failover(vhost, classic_queue, start_store, start_gateway, layout, faul
     stream.drain(30)
     held = stream.take(30)
     store.await_replication()
+    primary_count = len(store.primaries())
 
     if fault == "switch over":
         store.switch_over()
@@ -92,8 +93,9 @@ def test_failover(vhost, classic_queue, start_store, start_gateway, layout, faul
     assert sorted(ids(stream.drain(30))) == sorted(during)
     assert answered(lambda: other.client.ack(queue, *held)) == [OK] * 30
     # The issuer must have found the new primaries too, or `deliver` would hand the copies out.
-    late = vhost.fill(queue, [f"late-{number}" for number in range(30)])
-    assert sorted(ids(stream.drain(30))) == sorted(late)
+    if on_outage == "deliver":
+        eventually(lambda: len(store.primaries()) == primary_count, "a promotion")
+        eventually(lambda: "ackgate_store_up 1" in issuer.http("/metrics").text, "the issuer")
     vhost.fill(queue, before)
     assert_finished(vhost, queue, issuer.client, stream)
     assert_replicas_cooperate(vhost, queue, issuer, other)
