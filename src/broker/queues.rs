@@ -61,7 +61,7 @@ impl Broker {
 
     /// The queue's ready messages and its consumers.
     pub async fn count(&self, queue: &str) -> Result<(u64, u32), Refusal> {
-        errors::within(CALL_TIMEOUT, async {
+        let counted = tokio::time::timeout(CALL_TIMEOUT, async {
             let loan = self.channel_for(queue).await?;
             let passive = QueueDeclareOptions { passive: true, ..Default::default() };
             let found =
@@ -78,8 +78,12 @@ impl Broker {
                 }
                 Err(error) => Err(errors::refusal(&error, queue, self.vhost())),
             }
-        })
-        .await
+        });
+        counted.await.map_err(|_| {
+            errors::unavailable(format!(
+                "no answer about queue '{queue}' in {CALL_TIMEOUT:?}; its node may be down"
+            ))
+        })?
     }
 
     pub(super) async fn channel_for(&self, queue: &str) -> Result<Loan<'_>, Refusal> {

@@ -47,7 +47,9 @@ def test_losing_the_node_that_the_gateway_uses(cluster, views, start_gateway):
     assert stream.ack(*held) == [OK] * 20
     done += held + stream.drain(80)
     assert sorted(ids(done)) == sorted(sent)
-    assert survivor.consumers(queue) == 1
+    # The queue counts a lost node's consumers until that node is back.
+    used.start()
+    eventually(lambda: survivor.consumers(queue) == 1, "one consumer")
     gateway.await_ready()
     assert_finished(survivor, queue, gateway.client, stream)
 
