@@ -72,7 +72,10 @@ def test_a_queue_that_is_replaced_by_a_stream(client, vhost, classic_queue):
     vhost.channel.queue_delete(classic_queue)
     vhost.declare(classic_queue, "stream")
 
-    with pytest.raises(grpc.RpcError, match="stream"):
+    # The gateway learns of the change when the broker closes this queue's connection.
+    with pytest.raises(grpc.RpcError):
+        client.lease(classic_queue)
+    with fails_with(StatusCode.FAILED_PRECONDITION, "stream"):
         client.lease(classic_queue)
 
 
