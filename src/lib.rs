@@ -1,31 +1,30 @@
 //! ackgate: a gRPC gateway that gives workers in any language safe RabbitMQ consumption.
 //!
-//! [`run`] and [`proto`] are the library. The other modules are public for the binary and its
-//! tests only, and can change in any release.
+//! [`run`], [`config`] and [`proto`] are the library. The other modules are public for the binary
+//! and its tests only, and can change in any release.
 
 #[doc(hidden)]
 pub mod broker;
 #[doc(hidden)]
 pub mod cli;
 pub mod config;
-#[doc(hidden)]
-pub mod gateway;
+mod gateway;
 mod grpc;
 mod http;
+mod json;
 #[doc(hidden)]
-pub mod json;
 pub mod lease;
 pub mod proto;
 #[doc(hidden)]
 pub mod store;
 
-use std::{pin::pin, time::Duration};
+use std::{io::Write, pin::pin, time::Duration};
 
 use tokio::{
     net::TcpListener,
     time::{Instant, timeout_at},
 };
-use tokio_util::sync::CancellationToken;
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use self::{config::Config, gateway::Gateway};
 
@@ -46,24 +45,24 @@ pub async fn run(
     let mut shutdown = pin!(shutdown);
     config.listen = listeners.grpc.local_addr()?;
     let server = grpc::server(&config)?;
+    let stop = CancellationToken::new();
+    let _running = stop.drop_guard_ref();
     let gateway = tokio::select! {
-        gateway = Gateway::start(config) => gateway,
+        gateway = Gateway::start(config, stop.clone()) => gateway,
         () = &mut shutdown => return Ok(()),
     };
-    println!(
-        "ackgate listening: grpc={} http={}",
-        listeners.grpc.local_addr()?,
-        listeners.http.local_addr()?
-    );
+    let (grpc, http) = (gateway.config.listen, listeners.http.local_addr()?);
+    writeln!(std::io::stdout(), "ackgate listening: grpc={grpc} http={http}").ok();
 
     let drained = CancellationToken::new();
-    let mut grpc = tokio::spawn(grpc::serve(
+    let mut grpc = AbortOnDropHandle::new(tokio::spawn(grpc::serve(
         server,
         gateway.clone(),
         listeners.grpc,
         drained.clone().cancelled_owned(),
-    ));
-    let mut http = tokio::spawn(http::serve(gateway.clone(), listeners.http));
+    )));
+    let mut http =
+        AbortOnDropHandle::new(tokio::spawn(http::serve(gateway.clone(), listeners.http)));
     tokio::select! {
         failed = &mut grpc => return failed?,
         failed = &mut http => return failed?,
@@ -78,7 +77,6 @@ pub async fn run(
         gateway.broker.close().await;
     };
     timeout_at(deadline.min(Instant::now() + GOODBYE), goodbye).await.ok();
-    http.abort();
     tracing::info!("stopped");
     Ok(())
 }

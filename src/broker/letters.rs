@@ -18,7 +18,7 @@ use super::{
     letter::Letter,
     link::Link,
     names,
-    outgoing::{LARGE_BODY, Outgoing},
+    outgoing::{Outgoing, is_large},
     received::Reader,
 };
 use crate::lease::{DedupKey, Refusal};
@@ -186,7 +186,7 @@ impl Pass {
         count: &mut u64,
         copy: impl Fn(&Letter) -> Outgoing,
     ) -> Result<(), Refusal> {
-        let is_small = |letter: &Letter| letter.received.message().body.len() <= LARGE_BODY;
+        let is_small = |letter: &Letter| !is_large(&letter.received.message().body);
         for batch in letters.chunk_by(|one, next| is_small(one) && is_small(next)) {
             self.replace_batch(batch, count, &copy).await?;
         }

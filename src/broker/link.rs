@@ -23,7 +23,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 pub(super) struct Dialer {
     pub urls: Vec<AMQPUri>,
     ca: Option<String>,
-    /// The URL that worked last, or the one after the last to fail.
+    /// The URL that was tried last.
     preferred: AtomicUsize,
 }
 

@@ -7,6 +7,7 @@ mod confirm;
 mod consumers;
 mod copy;
 mod declare;
+mod destinations;
 mod errors;
 pub mod filter;
 pub mod headers;
@@ -31,6 +32,7 @@ use std::{sync::Arc, time::Duration};
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
 
 pub use self::{
     confirm::Sent,
@@ -39,6 +41,7 @@ pub use self::{
     letter::Letter,
     letters::{Pass, Removal},
     outgoing::Outgoing,
+    queues::STAYS_MISSING,
     received::Received,
 };
 use self::{consumers::ConsumerLinks, link::Dialer, memo::Memo, pool::Pool};
@@ -67,8 +70,8 @@ pub struct Broker {
 }
 
 impl Broker {
-    /// Returns after the first try at connecting, and keeps trying.
-    pub async fn start(config: &Config) -> Arc<Self> {
+    /// Returns after the first try at connecting, and keeps trying until `stop`.
+    pub async fn start(config: &Config, stop: CancellationToken) -> Arc<Self> {
         let dialer = Arc::new(Dialer::new(config.amqp_urls.clone(), config.amqp_ca.clone()));
         let (health, mut first_try) = watch::channel(Err(String::new()));
         let broker = Arc::new(Self {
@@ -82,7 +85,7 @@ impl Broker {
             absent: Memo::default(),
             dialer,
         });
-        tokio::spawn(broker.clone().stay_connected());
+        tokio::spawn(stop.run_until_cancelled_owned(broker.clone().stay_connected()));
         first_try.changed().await.ok();
         broker
     }

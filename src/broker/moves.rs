@@ -7,7 +7,7 @@ use super::{
     confirm::{self, Sent},
     copy::Copier,
     errors,
-    outgoing::{LARGE_BODY, Outgoing},
+    outgoing::{Outgoing, is_large},
     pool::Mode,
     publish::BLOCKED,
     received::Received,
@@ -48,7 +48,7 @@ impl Broker {
                 } else {
                     format!("exchange '{}'", copy.exchange)
                 };
-                let alone = (copy.body.len() > LARGE_BODY).then_some(index);
+                let alone = is_large(&copy.body).then_some(index);
                 let (_, indexes, copies) =
                     groups.entry((name, alone)).or_insert((plan.to, Vec::new(), Vec::new()));
                 indexes.push(index);

@@ -13,9 +13,7 @@ use super::{headers, values};
 use crate::proto::Publication;
 
 pub(super) const DIRECT_REPLY_TO: &str = "amq.rabbitmq.reply-to";
-/// A larger body may be over the broker's limit, which AMQP does not tell. That closes the channel,
-/// so it is sent alone.
-pub(super) const LARGE_BODY: usize = 1 << 20;
+const LARGE_BODY: usize = 1 << 20;
 /// RabbitMQ's own limit: ten years.
 const MAX_TTL: Duration = Duration::from_secs(3650 * 24 * 3600);
 /// A header frame's framing, class and body size.
@@ -115,6 +113,12 @@ impl Outgoing {
         std::iter::once(self.routing_key.as_str()).chain(extra.into_iter().flatten())
     }
 
+    /// Its body and headers. The other properties are short.
+    pub fn held_bytes(&self) -> usize {
+        let headers = self.properties.headers().as_ref().map_or(0, |_| self.header_frame_bytes());
+        self.body.len().saturating_add(headers)
+    }
+
     /// RabbitMQ 3.13 closes the connection over a malformed reply address.
     pub(super) fn is_direct_reply(&self) -> bool {
         self.exchange.is_empty() && self.routing_keys().any(|key| key.starts_with(DIRECT_REPLY_TO))
@@ -124,6 +128,12 @@ impl Outgoing {
         let properties = amq_protocol::frame::serialized_len(gen_properties(&self.properties));
         properties.map_or(usize::MAX, |bytes| bytes as usize + HEADER_FRAME_OVERHEAD)
     }
+}
+
+/// A large body may be over the broker's limit, which AMQP does not tell. That closes the channel,
+/// so it is sent alone.
+pub(super) fn is_large(body: &[u8]) -> bool {
+    body.len() > LARGE_BODY
 }
 
 fn extra_routing_keys(table: &FieldTable) -> Result<Vec<&str>, String> {

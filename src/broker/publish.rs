@@ -9,7 +9,7 @@ use super::{
     Broker,
     confirm::{self, Sent},
     errors, names,
-    outgoing::{LARGE_BODY, Outgoing},
+    outgoing::{Outgoing, is_large},
     pool::Mode,
 };
 use crate::lease::Refusal;
@@ -78,7 +78,7 @@ impl Broker {
         let allowed: Vec<_> =
             (0..messages.len()).filter(|index| results[*index].is_none()).collect();
         let is_plain = |index: &usize| {
-            messages[*index].body.len() <= LARGE_BODY && !messages[*index].is_direct_reply()
+            !is_large(&messages[*index].body) && !messages[*index].is_direct_reply()
         };
         let mut unsent = None;
         for segment in allowed.chunk_by(|one, next| is_plain(one) && is_plain(next)) {

@@ -18,7 +18,7 @@ const VETTED_FOR: Duration = Duration::from_secs(600);
 /// How late a retry queue that another replica declares may be counted: a step of the queue's own
 /// ladder, and any other.
 const STEP_STAYS_MISSING: Duration = Duration::from_secs(5);
-const STAYS_MISSING: Duration = Duration::from_secs(60);
+pub const STAYS_MISSING: Duration = Duration::from_secs(60);
 
 impl Broker {
     pub async fn get_queue(
@@ -56,6 +56,14 @@ impl Broker {
                 self.absent.forget(queue);
                 Ok(counted?.0)
             }
+        }
+    }
+
+    /// So that a misspelt name does not look like success. An outage is no reason to refuse.
+    pub async fn refuse_if_missing(&self, queue: &str) -> Result<(), Refusal> {
+        match self.count(queue).await {
+            Err(missing @ Refusal::NotFound(_)) => Err(missing),
+            _ => Ok(()),
         }
     }
 

@@ -1,11 +1,10 @@
 //! Finds out what the broker lets the gateway's user do, and changes nothing.
 
-use lapin::{
-    options::QueueDeclareOptions,
-    types::{AMQPValue, FieldTable},
-};
+use lapin::types::{AMQPValue, FieldTable};
 
-use super::{Broker, CALL_TIMEOUT, errors, headers::text_value, names, pool::Mode};
+use super::{
+    Broker, CALL_TIMEOUT, declare::durable, errors, headers::text_value, names, pool::Mode,
+};
 use crate::lease::{DeadLetter, Policy, Refusal};
 
 impl Broker {
@@ -45,8 +44,7 @@ impl Broker {
         arguments.insert("x-message-ttl".into(), AMQPValue::LongLongInt(-1));
         arguments.insert("x-dead-letter-exchange".into(), text_value(""));
         let loan = self.channel_for(name).await?;
-        let durable = QueueDeclareOptions { durable: true, ..Default::default() };
-        match loan.channel.queue_declare(name.into(), durable, arguments).await {
+        match loan.channel.queue_declare(name.into(), durable(), arguments).await {
             Err(error)
                 if matches!(errors::reply(&error), Some((errors::ACCESS_REFUSED, _)) | None) =>
             {

@@ -114,7 +114,7 @@ async fn check_broker(
     queues: &[String],
     findings: &mut Findings,
 ) -> io::Result<()> {
-    let (broker, vhost) = (Broker::start(config).await, config.vhost());
+    let (broker, vhost) = (Broker::start(config, Default::default()).await, config.vhost());
     let user = &config.amqp_urls[0].authority.userinfo.username;
     let grant =
         |what: &str| format!("use 'rabbitmqctl set_permissions -p {vhost} {user}' to grant {what}");

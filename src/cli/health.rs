@@ -42,6 +42,5 @@ pub(super) async fn run(Options { http_listen: mut address }: Options) -> anyhow
     let reply = reply.with_context(|| format!("no gateway answers at {address}"))?;
     let body = reply.lines().last().unwrap_or_default();
     ensure!(reply.split(' ').nth(1) == Some("200"), "not ready: {body}");
-    println!("{body}");
-    Ok(())
+    Ok(super::output::line(body)?)
 }

@@ -6,6 +6,7 @@ use serde_json::json;
 use sha2::{Digest, Sha256};
 
 use super::output::{line, object, remark};
+use crate::config::Route;
 
 #[derive(Args)]
 pub(super) struct Token {
@@ -39,9 +40,8 @@ struct Entry {
     admin: bool,
 }
 
-fn route(text: &str) -> Result<String, &'static str> {
-    let is_route = text == "*" || text.contains('/');
-    is_route.then(|| text.to_owned()).ok_or("it has no '/'; a queue's own route is \"/QUEUE\"")
+fn route(text: &str) -> Result<String, String> {
+    text.parse::<Route>().map(|_| text.to_owned())
 }
 
 impl Token {

@@ -1,6 +1,6 @@
 //! `[[clients]]`: tokens and their rights.
 
-use std::sync::Arc;
+use std::{str::FromStr, sync::Arc};
 
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
@@ -26,6 +26,18 @@ pub struct Client {
 pub struct Route {
     pub exchange: Glob,
     pub key: Glob,
+}
+
+impl FromStr for Route {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let parts = if text == "*" { Some(("*", "*")) } else { text.split_once('/') };
+        let (exchange, key) = parts.ok_or(format!(
+            "must list \"exchange/routing-key\" patterns, such as \"shop/order.*\" or \"/orders\", not {text:?}"
+        ))?;
+        Ok(Self { exchange: Glob::new(exchange), key: Glob::new(key) })
+    }
 }
 
 impl Config {
@@ -80,10 +92,5 @@ fn glob(value: Value) -> Result<Glob, String> {
 }
 
 fn route(value: Value) -> Result<Route, String> {
-    let text = values::text(value)?;
-    let parts = if text == "*" { Some(("*", "*")) } else { text.split_once('/') };
-    let (exchange, key) = parts.ok_or(format!(
-        "must list \"exchange/routing-key\" patterns, such as \"shop/order.*\" or \"/orders\", not {text:?}"
-    ))?;
-    Ok(Route { exchange: Glob::new(exchange), key: Glob::new(key) })
+    values::text(value)?.parse()
 }

@@ -5,9 +5,7 @@ use std::{sync::Arc, time::Duration};
 use toml::Value;
 
 use super::{ConfigError, Glob, section::Section, values};
-use crate::lease::{DeadLetter, DedupKey, OnConflict, OnOutage, Policy, Retry};
-
-const MAX_DELAYS: usize = 32;
+use crate::lease::{DeadLetter, DedupKey, MAX_RETRY_DELAYS, OnConflict, OnOutage, Policy, Retry};
 
 #[derive(Default)]
 pub struct Policies {
@@ -109,8 +107,8 @@ impl Overrides {
 
 fn retry_delays(value: Value) -> Result<Vec<Duration>, String> {
     let delays = values::list(values::duration("10ms", "24h"))(value)?;
-    let valid = (1..=MAX_DELAYS).contains(&delays.len());
-    valid.then_some(delays).ok_or(format!("must list 1 to {MAX_DELAYS} delays"))
+    let valid = (1..=MAX_RETRY_DELAYS).contains(&delays.len());
+    valid.then_some(delays).ok_or(format!("must list 1 to {MAX_RETRY_DELAYS} delays"))
 }
 
 /// Splits `kind:argument`. The kind may be in any letter case.

@@ -17,6 +17,7 @@ pub(super) struct Handle {
     pub number: u32,
     pub queue: Arc<Queue>,
     /// Unbounded, as each sender has a bound of its own: a prefetch window, or a permit.
+    /// Heartbeats have none, but cost the session less than they cost their reader.
     pub inbox: mpsc::UnboundedSender<Input>,
 }
 

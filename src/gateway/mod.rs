@@ -25,7 +25,7 @@ use std::sync::{
 
 use dashmap::{DashMap, DashSet};
 use tokio::{sync::watch, time::Instant};
-use tokio_util::task::TaskTracker;
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use self::{
     admin::Replicas, handle::Handle, lifecycle::Phase, memory::Memory, metrics::Metrics,
@@ -33,7 +33,7 @@ use self::{
 };
 pub use self::{
     admin::{Admin, Pages},
-    inspect::{LeaseView, SessionView, StreamView},
+    inspect::SessionView,
     limit::Limit,
     outbox::Responses,
     queue::{Queue, check_name},
@@ -76,17 +76,18 @@ pub struct Gateway {
     phase: watch::Sender<Phase>,
     ready: watch::Sender<Result<(), String>>,
     drivers: TaskTracker,
+    stop: CancellationToken,
     last_session: AtomicU32,
     last_poll: AtomicU64,
     started: Instant,
 }
 
 impl Gateway {
-    /// Returns after the first try at reaching the broker and the store.
-    pub async fn start(config: Config) -> Arc<Self> {
+    /// Returns after the first try at reaching the broker and the store. Its tasks end at `stop`.
+    pub async fn start(config: Config, stop: CancellationToken) -> Arc<Self> {
         let issuer = rand::random();
         let (broker, (store, inbox)) =
-            tokio::join!(Broker::start(&config), Store::open(&config, issuer));
+            tokio::join!(Broker::start(&config, stop.clone()), Store::open(&config, issuer));
         let limits = config.limits;
         let publish_bytes = (config.memory_limit / 2).min(u32::MAX.into()) as u32;
         let gateway = Arc::new(Self {
@@ -109,6 +110,7 @@ impl Gateway {
             phase: watch::Sender::new(Phase::Serving),
             ready: watch::Sender::new(Ok(())),
             drivers: TaskTracker::new(),
+            stop,
             last_session: AtomicU32::new(0),
             last_poll: AtomicU64::new(0),
             started: Instant::now(),
@@ -116,10 +118,16 @@ impl Gateway {
         });
         gateway.call_roll().await;
         gateway.update_readiness();
-        tokio::spawn(gateway.clone().keep_time());
-        tokio::spawn(gateway.clone().watch_conditions());
-        tokio::spawn(gateway.clone().serve_peers(inbox));
+        gateway.spawn(gateway.clone().keep_calling_roll());
+        gateway.spawn(gateway.clone().keep_sampling());
+        gateway.spawn(gateway.clone().watch_conditions());
+        gateway.spawn(gateway.clone().serve_peers(inbox));
         gateway
+    }
+
+    /// Runs a task for as long as the gateway does.
+    pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        tokio::spawn(self.stop.clone().run_until_cancelled_owned(task));
     }
 
     fn now(&self) -> Time {

@@ -38,7 +38,7 @@ pub(super) struct Outbox {
     unread_bytes: Arc<AtomicU64>,
 }
 
-/// Ends after its first error.
+/// Its reader must stop at the first error.
 pub struct Responses {
     items: mpsc::UnboundedReceiver<Item>,
     unread_bytes: Arc<AtomicU64>,

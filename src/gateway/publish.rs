@@ -15,8 +15,7 @@ impl Gateway {
         messages: &[Outgoing],
         mandatory: bool,
     ) -> Result<PublishResponse, Refusal> {
-        let _permit =
-            self.publish_bytes.take(messages.iter().map(|message| message.body.len()).sum())?;
+        let _permit = self.publish_bytes.take(messages.iter().map(Outgoing::held_bytes).sum())?;
         let sent = self.broker.publish(messages, mandatory).await?;
         let all_confirmed = sent.iter().all(|sent| *sent == Sent::Confirmed);
         let results = messages.iter().zip(sent).map(|(message, sent)| {

@@ -16,7 +16,8 @@ use crate::{
     proto::{ResultBatch, Subscribed, consume_response::Kind},
 };
 
-/// With this many lease IDs unanswered, a stream's requests are left unread.
+/// With this many lease IDs unanswered, a stream's requests are left unread. An answer repeats its
+/// IDs, so one that is too long to be real counts as several.
 const IDS_IN_FLIGHT: u32 = 100_000;
 
 /// Dropping it drops the stream, after the requests that it has taken.
@@ -72,7 +73,8 @@ impl Stream {
     }
 
     pub async fn settle(&mut self, request_id: u32, verb: Verb, ids: Vec<String>, multiple: bool) {
-        let ticket = self.ticket(request_id, ids.len()).await;
+        let weight: usize = ids.iter().map(|id| id.len().div_ceil(LeaseId::MAX_CHARS).max(1)).sum();
+        let ticket = self.ticket(request_id, weight.min(IDS_IN_FLIGHT as usize)).await;
         let Handle { number, queue, .. } = &self.session;
         let is_own =
             |lease: &LeaseId| (lease.issuer, lease.session) == (self.gateway.issuer, *number);

@@ -79,7 +79,7 @@ impl Caller {
         )
     }
 
-    pub fn require(
+    fn require(
         &self,
         allowed: impl Fn(&Client) -> bool,
         what: impl Fn() -> String,

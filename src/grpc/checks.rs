@@ -9,7 +9,7 @@ use std::{
 use super::access::Caller;
 use crate::{
     broker::headers::cut_failure,
-    lease::{MAX_DELAY, Nack, Policy, Poll, Refusal, Retry, Terms, Verb},
+    lease::{MAX_DELAY, MAX_RETRY_DELAYS, Nack, Policy, Poll, Refusal, Retry, Terms, Verb},
     proto::{
         AckRequest, ExtendRequest, LeaseRequest, NackAction, NackRequest, RetryPolicy, Subscribe,
     },
@@ -17,7 +17,6 @@ use crate::{
 
 const MAX_BATCH: usize = 10_000;
 const MAX_CLIENT_ID_BYTES: usize = 255;
-const MAX_RETRY_DELAYS: usize = 32;
 const MAX_WAIT: Duration = Duration::from_secs(60);
 const MIN_RESPONSE_BYTES: u32 = 1 << 20;
 const DEFAULT_RESPONSE_BYTES: u32 = 4 << 20;

@@ -19,7 +19,8 @@ use futures::StreamExt;
 use serde_json::json;
 
 use crate::{
-    gateway::{Admin, Gateway, Pages},
+    config::Client,
+    gateway::{Gateway, Pages},
     lease::Refusal,
 };
 
@@ -27,7 +28,10 @@ use crate::{
 pub(super) fn routes() -> Router<Arc<Gateway>> {
     macro_rules! call {
         ($method:ident, $reply:expr) => {
-            post(|admin: Admin, Json(request)| async { admin.$method(request).await.map($reply) })
+            post(|Caller(gateway, client), Json(request)| async move {
+                let admin = gateway.admin(client.as_deref()).map_err(ask_for_token)?;
+                admin.$method(request).await.map($reply).map_err(Refusal::into_response)
+            })
         };
     }
     Router::new()
@@ -47,23 +51,32 @@ fn lines(pages: Pages) -> impl IntoResponse {
     ([(CONTENT_TYPE, "application/x-ndjson")], Body::from_stream(lines))
 }
 
-impl FromRequestParts<Arc<Gateway>> for Admin {
+/// Known from the headers. It takes none of the admin calls' places until its body has come.
+struct Caller(Arc<Gateway>, Option<Arc<Client>>);
+
+impl FromRequestParts<Arc<Gateway>> for Caller {
     type Rejection = Response;
 
     async fn from_request_parts(
         parts: &mut Parts,
         gateway: &Arc<Gateway>,
     ) -> Result<Self, Response> {
-        let unauthorized = |why: String| (StatusCode::UNAUTHORIZED, why).into_response();
         let token = parts.headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok());
-        let client = gateway.config.authenticate(token).map_err(|why| unauthorized(why.into()))?;
+        let client = gateway
+            .config
+            .authenticate(token)
+            .map_err(|why| ask_for_token(Refusal::Denied(why.into())))?;
         if client.is_none() {
             check_site(&parts.headers).map_err(Refusal::into_response)?;
         }
-        gateway.admin(client.as_deref()).map_err(|refusal| match refusal {
-            Refusal::Denied(why) => unauthorized(why),
-            other => other.into_response(),
-        })
+        Ok(Self(gateway.clone(), client))
+    }
+}
+
+fn ask_for_token(refusal: Refusal) -> Response {
+    match refusal {
+        Refusal::Denied(why) => (StatusCode::UNAUTHORIZED, why).into_response(),
+        other => other.into_response(),
     }
 }
 

@@ -6,7 +6,6 @@ use bytes::{Buf, BufMut};
 const VERSION: u8 = 1;
 const SERIAL_BYTES: usize = 6;
 const CHECK_BYTES: usize = 6;
-const MAX_CHARS: usize = 96;
 
 /// Stands for one queue of one vhost, and binds lease IDs and records to it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,6 +49,8 @@ pub struct LeaseId {
 }
 
 impl LeaseId {
+    pub const MAX_CHARS: usize = 96;
+
     pub fn encode(&self, scope: &Scope) -> String {
         let mut bytes = Vec::with_capacity(64);
         bytes.put_u8(VERSION);
@@ -68,10 +69,10 @@ impl LeaseId {
 
     /// `None` for anything but a lease ID of this queue.
     pub fn decode(text: &str, scope: &Scope) -> Option<Self> {
-        if text.len() > MAX_CHARS {
+        if text.len() > Self::MAX_CHARS {
             return None;
         }
-        let mut buffer = [0; MAX_CHARS];
+        let mut buffer = [0; Self::MAX_CHARS];
         let length = URL_SAFE_NO_PAD.decode_slice(text, &mut buffer).ok()?;
         let (mut rest, check) = buffer[..length].split_last_chunk::<CHECK_BYTES>()?;
         if scope.digest(rest) != *check || rest.try_get_u8().ok()? != VERSION {

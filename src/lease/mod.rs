@@ -16,7 +16,9 @@ pub use fate::{DeadReason, Destination, Facts, Move, MoveResult};
 pub use id::{Fingerprint, KeyDigest, LeaseId, Scope};
 pub use key::{DedupKey, Key, escape};
 pub use ledger::Settlement;
-pub use policy::{DeadLetter, MAX_DELAY, OnConflict, OnOutage, Policy, Retry, Timers};
+pub use policy::{
+    DeadLetter, MAX_DELAY, MAX_RETRY_DELAYS, OnConflict, OnOutage, Policy, Retry, Timers,
+};
 pub use record::{Action, Claim, Op, Record, Reply};
 pub use request::{Nack, Request, Verb, Verdict};
 pub use session::{Holding, Session};

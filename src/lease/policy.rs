@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::key::DedupKey;
 
 pub const MAX_DELAY: Duration = Duration::from_secs(24 * 3600);
+pub const MAX_RETRY_DELAYS: usize = 32;
 
 /// Clients' own delays round up to these seconds, which bounds the number of retry queues.
 const FIXED_STEPS: [u64; 15] =

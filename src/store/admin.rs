@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, sync::LazyLock, time::Duration};
 
 use redis::Script;
 
-use super::{Backend, Store, Weakness, redis::RedisStore, script};
+use super::{Backend, Store, redis::RedisStore, script};
 use crate::{
     lease::{KeyDigest, Scope},
     proto::KeyState,
@@ -71,9 +71,7 @@ impl Store {
         };
         let mut call = LOOK.key(script::key_name(&store.namespace, scope, key));
         call.arg(u8::from(forget));
-        let (state, millis): (i32, u64) = store
-            .with_connection(|mut redis| async move { call.invoke_async(&mut redis).await })
-            .await?;
+        let (state, millis): (i32, u64) = store.invoke(call).await?;
         Ok((state.try_into().unwrap_or_default(), Duration::from_millis(millis)))
     }
 
@@ -90,9 +88,7 @@ impl Store {
         };
         let mut call = ROLL.key(store.vhost_key(vhost, "replicas"));
         call.key(store.vhost_key(vhost, "paused")).arg(me.encode()).arg(REMEMBERED_MILLIS);
-        let (members, paused): (Vec<String>, Vec<String>) = store
-            .with_connection(|mut redis| async move { call.invoke_async(&mut redis).await })
-            .await?;
+        let (members, paused): (Vec<String>, Vec<String>) = store.invoke(call).await?;
         let replicas = members.iter().filter_map(|member| Member::decode(member)).collect();
         Ok(Roll { replicas, paused: paused.into_iter().collect() })
     }
@@ -112,11 +108,5 @@ impl Store {
             }
         }
         Ok(())
-    }
-
-    pub async fn weak_settings(&self) -> Result<Vec<Weakness>, String> {
-        let Backend::Redis(store) = &self.backend else { return Ok(Vec::new()) };
-        let mut connection = store.with_connection(|redis| async { Ok(redis) }).await?;
-        store.weak_settings(&mut connection).await
     }
 }

@@ -14,6 +14,8 @@ use crate::{
 
 /// Lapsed claims are swept out when there are this many records, and at each doubling.
 const FIRST_SWEEP: usize = 1024;
+/// A full store is searched for expired records at most this often.
+const PURGE_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(super) struct LocalStore {
     started: Instant,
@@ -29,6 +31,7 @@ struct Records {
     /// Apart from the others, since nearly all records are done, and these are a third the size.
     done: HashMap<KeyDigest, (u64, u64, Time)>,
     oldest_done: VecDeque<(KeyDigest, Time)>,
+    purge_at: Time,
     warned: bool,
 }
 
@@ -81,6 +84,16 @@ impl Records {
     }
 
     fn trim(&mut self, now: Time) {
+        // Queues' windows differ, so expired records can wait behind one that is still needed.
+        if self.oldest_done.len() > self.limit && now >= self.purge_at {
+            self.purge_at = now + PURGE_INTERVAL;
+            self.oldest_done.retain(|(key, until)| {
+                if *until <= now && self.done.get(key).is_some_and(|(.., latest)| latest == until) {
+                    self.done.remove(key);
+                }
+                *until > now
+            });
+        }
         while let Some(&(key, until)) = self.oldest_done.front() {
             if until > now && self.oldest_done.len() <= self.limit {
                 break;

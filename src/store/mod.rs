@@ -5,13 +5,18 @@ mod connection;
 mod local;
 mod redis;
 mod script;
+mod weaknesses;
 
 use std::{sync::Arc, time::Instant};
 
 use prometheus_client::metrics::histogram::Histogram;
 use tokio::sync::{mpsc, watch};
+use tokio_util::task::AbortOnDropHandle;
 
-pub use self::admin::{Member, Roll};
+pub use self::{
+    admin::{Member, Roll},
+    weaknesses::Weakness,
+};
 use self::{local::LocalStore, redis::RedisStore};
 use crate::{
     config::Config,
@@ -26,18 +31,16 @@ const ROUND_TRIP_SECONDS: [f64; 12] =
 /// `Err` says why the store is down. Each change to `Ok` means that it may have lost records.
 pub type Health = Result<(), String>;
 
-/// A setting under which Redis could forget records, and its remedy.
-pub type Weakness = (String, &'static str);
-
 pub struct Store {
     backend: Backend,
     health: watch::Sender<Health>,
     /// How long each batch that Redis answered took.
     pub round_trips: Histogram,
+    _dialling: Option<AbortOnDropHandle<()>>,
 }
 
 enum Backend {
-    Local(LocalStore),
+    Local(Box<LocalStore>),
     Redis(Arc<RedisStore>),
 }
 
@@ -46,19 +49,28 @@ impl Store {
     pub async fn open(config: &Config, replica: u64) -> (Self, mpsc::Receiver<Vec<u8>>) {
         let (sender, inbox) = mpsc::channel(INBOX_SIZE);
         let health = watch::Sender::new(Ok(()));
+        let mut _dialling = None;
         let backend = match &config.redis_url {
-            Some(url) => Backend::Redis(
-                RedisStore::start(config, url, replica, sender, health.clone()).await,
-            ),
+            Some(url) => {
+                let store = Arc::new(RedisStore::new(config, url, replica, sender, health.clone()));
+                let mut first_try = health.subscribe();
+                _dialling =
+                    Some(AbortOnDropHandle::new(tokio::spawn(store.clone().stay_connected())));
+                first_try.changed().await.ok();
+                Backend::Redis(store)
+            }
             None => {
                 tracing::warn!(
                     "no redis_url is set, so de-duplication records are in-process: they serve one \
                      replica, and are forgotten at restart"
                 );
-                Backend::Local(LocalStore::new(config.limits.local_records as usize))
+                Backend::Local(LocalStore::new(config.limits.local_records as usize).into())
             }
         };
-        (Self { backend, health, round_trips: Histogram::new(ROUND_TRIP_SECONDS) }, inbox)
+        (
+            Self { backend, health, round_trips: Histogram::new(ROUND_TRIP_SECONDS), _dialling },
+            inbox,
+        )
     }
 
     pub fn health(&self) -> watch::Receiver<Health> {

@@ -1,7 +1,8 @@
 -- The rules of lease/record.rs, for a batch. Records are a stored format: see docs/formats.md.
--- KEYS are the records. ARGV[1] has one packed op for each, and the result one packed reply.
+-- KEYS are the records. Each ARGV is a run of ops that share an action: that, and then for each op
+-- the index of its key, its token and its body's digest. The result has one packed reply for each.
 
-local OP, REPLY = '>c1c8xxc6I6I6I6', '>c1I6'
+local ACTION, OP, OP_BYTES, REPLY = '>c1I6I6I6', '>Hc8', 16, '>c1I6'
 local DONE, OPEN = '\1D', '\1O'
 -- Six bytes of each keep the commonest record within Redis's 16-byte allocation.
 local DONE_RECORD, DONE_BYTES = '>c2c6c6', 14
@@ -11,7 +12,8 @@ local MAX_NACK_BYTES = 256 * 8
 local OK, LATE = struct.pack(REPLY, 'O', 0), struct.pack(REPLY, 'L', 0)
 local BUSY, GONE = struct.pack(REPLY, 'B', 0), struct.pack(REPLY, 'G', 0)
 
-local call, pack, unpack_from, min, max = redis.call, struct.pack, struct.unpack, math.min, math.max
+local call, pack, unpack_from = redis.call, struct.pack, struct.unpack
+local min, max, sub = math.min, math.max, string.sub
 local clock = call('TIME')
 local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
 
@@ -52,9 +54,8 @@ local function apply(record, action, token, body, first, second, third)
     if not mine then
       holder, claimed_until, pinned_until, length, hold_until = token, now, now, second, now + third
     end
-    -- Nearly every op is a claim or an ack, so these two avoid function calls.
-    local wanted = now + first < hold_until and now + first or hold_until
-    if wanted > claimed_until then claimed_until = wanted end
+    local wanted = min(now + first, hold_until)
+    claimed_until = max(claimed_until, wanted)
     if action == 'P' then pinned_until = max(pinned_until, wanted) end
   elseif action == 'A' then -- ack: window
     if was_nacked then return GONE end
@@ -77,28 +78,60 @@ local function apply(record, action, token, body, first, second, third)
     claimed_until = 0
   end
   local open = pack(OPEN_RECORD, OPEN, holder, claimed_until, pinned_until, length, hold_until, nacks_until)
-  return reply, open .. nacked, claimed_until > nacks_until and claimed_until or nacks_until
+  return reply, open .. nacked, max(claimed_until, nacks_until)
 end
 
-local stored, written, replies, ops = call('MGET', unpack(KEYS)), {}, {}, ARGV[1]
--- Formatting a number is the dearest step, and most of a batch expire together.
-local last_expiry, expiry_text
-local keys, at = KEYS, 1
-for index = 1, #keys do
-  local key = keys[index]
-  local record = written[key]
-  if record == nil then record = stored[index] end
-  local action, token, body, first, second, third
-  action, token, body, first, second, third, at = unpack_from(OP, ops, at)
-  local reply, value, expiry = apply(record, action, token, body, first, second, third)
-  replies[index] = reply
-  if value and expiry > now then
-    if expiry ~= last_expiry then last_expiry, expiry_text = expiry, string.format('%.0f', expiry) end
-    call('SET', key, value, 'PXAT', expiry_text)
-    written[key] = value
-  elseif value then
-    call('DEL', key)
-    written[key] = false
+-- Records that expire together are written together, where the server and its ACL allow MSETEX.
+local known, allowed = pcall(redis.acl_check_cmd, 'MSETEX', '1', KEYS[1], '')
+local writes, filled, writes_expire = {}, 0, 0
+
+local function flush()
+  if filled == 0 then return end
+  local expiry = string.format('%.0f', writes_expire)
+  if known and allowed then
+    writes[filled + 1], writes[filled + 2] = 'PXAT', expiry
+    call('MSETEX', filled / 2, unpack(writes, 1, filled + 2))
+  else
+    for at = 1, filled, 2 do call('SET', writes[at], writes[at + 1], 'PXAT', expiry) end
+  end
+  filled = 0
+end
+
+local keys, records, replies, answered = KEYS, call('MGET', unpack(KEYS)), {}, 0
+for _, ops in ipairs(ARGV) do
+  local action, first, second, third, start = unpack_from(ACTION, ops)
+  local new_claim, new_claim_expires
+  for at = start, #ops, OP_BYTES do
+    local index, token = unpack_from(OP, ops, at)
+    local record, reply, value, expiry = records[index], OK
+
+    -- Nearly every op takes one of two short cuts: a claim of a free key differs from the last only
+    -- in its token, and a holder's ack need not read the rest of its record.
+    if new_claim and not record then
+      value, expiry = OPEN .. token .. new_claim, new_claim_expires
+    elseif action == 'A' and record and #record == OPEN_BYTES then
+      local kind, holder, claimed_until = unpack_from('>c2c8I6', record)
+      if kind == OPEN and holder == token and claimed_until > now then
+        value, expiry = DONE .. sub(ops, at + 4, at + 15), now + first
+      end
+    end
+    if not value then
+      reply, value, expiry = apply(record, action, token, sub(ops, at + 10, at + 15), first, second, third)
+      if action == 'C' and not record then new_claim, new_claim_expires = sub(value, 11), expiry end
+    end
+
+    answered = answered + 1
+    replies[answered] = reply
+    if value and expiry > now then
+      if expiry ~= writes_expire then flush() end
+      writes[filled + 1], writes[filled + 2] = keys[index], value
+      records[index], filled, writes_expire = value, filled + 2, expiry
+    elseif value then
+      flush()
+      call('DEL', keys[index])
+      records[index] = false
+    end
   end
 end
+flush()
 return table.concat(replies)

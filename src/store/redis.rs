@@ -4,11 +4,11 @@
 use std::{sync::Arc, time::Duration};
 
 use parking_lot::RwLock;
-use redis::{PushInfo, PushKind, RedisResult, Value};
+use redis::{FromRedisValue, PushInfo, PushKind, RedisResult, ScriptInvocation, Value};
 use tokio::sync::{mpsc, watch};
 
 use super::{
-    Health, Weakness,
+    Health,
     connection::{Address, Connection, Dialer},
     script,
 };
@@ -40,15 +40,14 @@ struct Link {
 }
 
 impl RedisStore {
-    pub async fn start(
+    pub fn new(
         config: &Config,
         url: &RedisUrl,
         replica: u64,
         inbox: mpsc::Sender<Vec<u8>>,
         health: watch::Sender<Health>,
-    ) -> Arc<Self> {
-        let mut first_try = health.subscribe();
-        let store = Arc::new(Self {
+    ) -> Self {
+        Self {
             dialer: Dialer {
                 url: url.clone(),
                 ca: config.redis_ca.clone(),
@@ -59,10 +58,7 @@ impl RedisStore {
             inbox,
             health,
             link: RwLock::new(Err(String::new())),
-        });
-        tokio::spawn(store.clone().stay_connected());
-        first_try.changed().await.ok();
-        store
+        }
     }
 
     pub async fn apply(&self, scope: &Scope, ops: &[Op]) -> Result<Vec<Reply>, String> {
@@ -84,22 +80,16 @@ impl RedisStore {
     }
 
     async fn run_script(&self, scope: &Scope, group: Vec<(&Op, &mut Reply)>) -> Result<(), String> {
-        let mut call = script::RECORDS.prepare_invoke();
-        let mut packed = Vec::new();
-        for (op, _) in &group {
-            call.key(script::key_name(&self.namespace, scope, &op.print.key));
-            script::pack(op, &mut packed);
-        }
-        call.arg(packed);
-        let packed: Vec<u8> = self
-            .with_connection(
-                |mut connection| async move { call.invoke_async(&mut connection).await },
-            )
-            .await?;
-        for ((_, slot), reply) in group.into_iter().zip(script::unpack(&packed)) {
+        let (ops, slots): (Vec<_>, Vec<_>) = group.into_iter().unzip();
+        let packed: Vec<u8> = self.invoke(script::pack(&self.namespace, scope, &ops)).await?;
+        for (slot, reply) in slots.into_iter().zip(script::unpack(&packed)) {
             *slot = reply;
         }
         Ok(())
+    }
+
+    pub async fn invoke<T: FromRedisValue>(&self, call: ScriptInvocation<'_>) -> Result<T, String> {
+        self.with_connection(|mut redis| async move { call.invoke_async(&mut redis).await }).await
     }
 
     pub async fn send(&self, replica: u64, message: &[u8]) -> Result<bool, String> {
@@ -125,7 +115,10 @@ impl RedisStore {
         self.bounded(work(connection)).await.inspect_err(|why| drop(broken.try_send(why.clone())))
     }
 
-    async fn bounded<T>(&self, work: impl Future<Output = RedisResult<T>>) -> Result<T, String> {
+    pub async fn bounded<T>(
+        &self,
+        work: impl Future<Output = RedisResult<T>>,
+    ) -> Result<T, String> {
         let limit = self.dialer.timeout;
         match tokio::time::timeout(limit, work).await {
             Ok(result) => result.map_err(|error| self.describe(error)),
@@ -141,9 +134,9 @@ impl RedisStore {
         format!("the store (Redis at {}) is unavailable: {cause}", hosts.join(", "))
     }
 
-    async fn stay_connected(self: Arc<Self>) {
+    pub async fn stay_connected(self: Arc<Self>) {
         let mut checked = false;
-        while !self.health.is_closed() || !self.inbox.is_closed() {
+        loop {
             let (broken, mut breakage) = mpsc::channel(1);
             let why = match self.connect(broken.clone()).await {
                 Err(why) => why,
@@ -214,41 +207,5 @@ impl RedisStore {
             .await?;
         let listening = self.bounded(connection.publish(&name, b"")).await?;
         listening.then_some(()).ok_or_else(|| self.describe("it lost this replica's subscription"))
-    }
-
-    async fn warn_of_weak_settings(&self, connection: &mut Connection) {
-        match self.weak_settings(connection).await {
-            Ok(weaknesses) => {
-                weaknesses.iter().for_each(|(why, remedy)| tracing::warn!("{why}: {remedy}"))
-            }
-            Err(why) => {
-                tracing::warn!(cause = why, "cannot check Redis's eviction and persistence")
-            }
-        }
-    }
-
-    pub async fn weak_settings(
-        &self,
-        connection: &mut Connection,
-    ) -> Result<Vec<Weakness>, String> {
-        // A cluster answers with one report for each node.
-        let reports = match self.bounded(redis::cmd("INFO").query_async(connection)).await? {
-            Value::Map(nodes) => nodes.into_iter().map(|(_, report)| report).collect(),
-            report => vec![report],
-        };
-        let reports: Vec<redis::InfoDict> =
-            reports.into_iter().filter_map(|report| redis::from_redis_value(report).ok()).collect();
-        let mut policies =
-            reports.iter().filter_map(|report| report.get::<String>("maxmemory_policy"));
-        let mut weaknesses = Vec::new();
-        if let Some(policy) = policies.find(|policy| policy != "noeviction") {
-            let why = format!("Redis may evict records ({policy}), and work would then run twice");
-            weaknesses.push((why, "set maxmemory-policy to noeviction"));
-        }
-        if reports.iter().any(|report| report.get::<u8>("aof_enabled") == Some(0)) {
-            let why = "Redis has no append-only persistence, so its restart forgets what is done";
-            weaknesses.push((why.to_owned(), "set appendonly to yes"));
-        }
-        Ok(weaknesses)
     }
 }

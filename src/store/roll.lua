@@ -1,4 +1,4 @@
--- Says that a replica is running, and returns the others and the paused queues.
+-- Says that a replica is running, and returns all that are, and the paused queues.
 -- KEYS: the replicas, scored by when each last ran this; the paused queues.
 -- ARGV: the replica, and for how many milliseconds a silent one is remembered.
 

@@ -4,16 +4,19 @@ use std::{sync::LazyLock, time::Duration};
 
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use bytes::{Buf, BufMut};
+use redis::ScriptInvocation;
+use rustc_hash::FxHashMap;
 
 use crate::lease::{Action, KeyDigest, Op, Reply, Scope};
 
-pub(super) static RECORDS: LazyLock<redis::Script> =
+static RECORDS: LazyLock<redis::Script> =
     LazyLock::new(|| redis::Script::new(include_str!("records.lua")));
 
 /// A queue's records fall into this many Redis Cluster slots: enough to spread a busy queue, and
 /// few enough that a batch stays a few scripts.
 pub(super) const BUCKETS: u8 = 4;
 const MILLIS_BYTES: usize = 6;
+const BODY_DIGEST_BYTES: usize = 6;
 
 pub(super) fn bucket(key: &KeyDigest) -> u8 {
     key[0] % BUCKETS
@@ -32,10 +35,29 @@ pub(super) fn key_name(namespace: &str, scope: &Scope, key: &KeyDigest) -> Strin
     name
 }
 
-pub(super) fn pack(op: &Op, packed: &mut Vec<u8>) {
+pub(super) fn pack(namespace: &str, scope: &Scope, ops: &[&Op]) -> ScriptInvocation<'static> {
+    let mut call = RECORDS.prepare_invoke();
+    let mut indexes = FxHashMap::with_capacity_and_hasher(ops.len(), Default::default());
+    for run in ops.chunk_by(|one, next| one.action == next.action) {
+        let mut packed = pack_action(run[0].action);
+        for Op { print, token, .. } in run {
+            let next = indexes.len() as u16 + 1;
+            packed.put_u16(*indexes.entry(print.key).or_insert_with(|| {
+                call.key(key_name(namespace, scope, &print.key));
+                next
+            }));
+            packed.put_u64(*token);
+            packed.put_uint(print.body, BODY_DIGEST_BYTES);
+        }
+        call.arg(packed);
+    }
+    call
+}
+
+fn pack_action(action: Action) -> Vec<u8> {
     // Rounded up, so that no claim is shorter than asked for.
     let millis = |time: Duration| time.as_micros().div_ceil(1000) as u64;
-    let (code, numbers) = match op.action {
+    let (code, numbers) = match action {
         Action::Claim { ttl, length, hold, pin } => {
             (if pin { b'P' } else { b'C' }, [ttl, length, hold].map(millis))
         }
@@ -45,12 +67,11 @@ pub(super) fn pack(op: &Op, packed: &mut Vec<u8>) {
         Action::Nack { remember } => (b'N', [millis(remember), 0, 0]),
         Action::Release => (b'R', [0; 3]),
     };
-    packed.put_u8(code);
-    packed.put_u64(op.token);
-    packed.put_u64(op.print.body);
+    let mut packed = vec![code];
     for number in numbers {
         packed.put_uint(number, MILLIS_BYTES);
     }
+    packed
 }
 
 pub(super) fn unpack(packed: &[u8]) -> impl Iterator<Item = Reply> {

@@ -64,7 +64,7 @@ impl World {
         let (policy, timers) = (self.scenario.policy.clone(), self.scenario.timers);
         let mut session = Session::new(gateway as u64, host as u32, seed, policy, timers);
         if let Some((stream, prefetch)) = &stream {
-            session = session.with_stream(stream.terms.clone(), *prefetch);
+            session.subscribe(stream.terms.clone(), *prefetch);
         }
         let down = self.now < self.gateways[gateway].cut_off_until;
         self.hosts.push(Host {

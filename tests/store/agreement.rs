@@ -36,7 +36,13 @@ async fn it_answers_as_the_record_does(records: Records) {
     let (mut rng, mut model) = (Rng::with_seed(1), HashMap::<_, Record>::new());
     let mut kinds = HashSet::new();
     for round in 0..400 {
-        let ops: Vec<_> = (0..rng.usize(1..100)).map(|_| any_op(&mut rng, round)).collect();
+        let mut ops: Vec<_> = (0..rng.usize(1..100)).map(|_| any_op(&mut rng, round)).collect();
+        // A gateway's batches are mostly runs of one action, for which the script has short cuts.
+        for index in 1..ops.len() {
+            if rng.bool() {
+                ops[index].action = ops[index - 1].action;
+            }
+        }
         let now: Time = 3 * MOMENT * round;
         for (op, reply) in ops.iter().zip(records.apply(&ops).await) {
             let record = model.entry(op.print.key).or_default();

@@ -45,6 +45,18 @@ async fn a_key_that_is_done_again_is_not_forgotten_with_its_first_record() {
 }
 
 #[tokio::test]
+async fn expired_records_make_room_before_an_older_one_that_is_still_needed() {
+    let records = small_store().await;
+    records.expect(&[(1, TAKE, Reply::Ok)]).await;
+    on_each(&records, 1..LIMIT, 1, Action::Take { window: MOMENT }).await;
+    pause().await;
+
+    on_each(&records, LIMIT..LIMIT + 10, 1, TAKE).await;
+
+    records.expect(&[(1, ACK, Reply::Done { mine: true, same_body: true })]).await;
+}
+
+#[tokio::test]
 async fn claims_are_never_given_up() {
     let records = small_store().await;
     on_each(&records, 0..MANY, 1, claim(HOUR)).await;

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use futures::{StreamExt, stream};
 
 use crate::{
-    broker::names,
+    broker::{STAYS_MISSING, names},
     gateway::Gateway,
     lease::{DeadLetter, Refusal},
 };
@@ -13,7 +13,6 @@ use crate::{
 /// Well within a scrape's usual 10 s. Queues that are not counted by then are left out.
 const PATIENCE: Duration = Duration::from_secs(4);
 const AT_ONCE: usize = 16;
-const STAYS_MISSING: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy)]
 pub struct Depth {

@@ -46,11 +46,8 @@ impl Admin {
     pub async fn set_paused(self, request: SetPausedRequest) -> Result<SetPausedResponse, Refusal> {
         let Self { gateway, client, .. } = &self;
         let (queue, paused) = (&gateway.queue(&request.queue)?.name, request.paused);
-        // A misspelt name must not look like success. An outage is no reason to refuse a pause.
-        if !gateway.suspended.contains(queue)
-            && let Err(missing @ Refusal::NotFound(_)) = gateway.broker.count(queue).await
-        {
-            return Err(missing);
+        if !gateway.suspended.contains(queue) {
+            gateway.broker.refuse_if_missing(queue).await?;
         }
         let stored = gateway.store.set_paused(gateway.config.vhost(), queue, paused).await;
         stored.map_err(Refusal::Unavailable)?;
@@ -114,11 +111,8 @@ impl Admin {
         }
         let looked = self.gateway.store.look(&queue.scope, &Key(key).digest(), forget).await;
         let (state, left) = looked.map_err(Refusal::Unavailable)?;
-        if state == KeyState::Free
-            && let Err(missing @ Refusal::NotFound(_)) =
-                self.gateway.broker.count(&queue.name).await
-        {
-            return Err(missing);
+        if state == KeyState::Free {
+            self.gateway.broker.refuse_if_missing(&queue.name).await?;
         }
         Ok(GetKeyResponse { state: state.into(), seconds_left: left.as_secs_f64() })
     }

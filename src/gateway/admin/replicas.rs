@@ -44,10 +44,9 @@ impl Gateway {
         }
     }
 
-    pub(in crate::gateway) async fn keep_time(self: Arc<Self>) {
+    pub(in crate::gateway) async fn keep_calling_roll(self: Arc<Self>) {
         loop {
             tokio::time::sleep(TICK).await;
-            self.metrics.meters().values().for_each(|meter| meter.sample());
             self.call_roll().await;
         }
     }

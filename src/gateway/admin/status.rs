@@ -79,11 +79,8 @@ impl Admin {
         let one_more = ListLeasesRequest { limit: limit + 1, ..request };
         let (reports, unanswered) = self.gateway.ask_all(Question::Leases(one_more)).await;
         let found: usize = reports.iter().map(|report| report.leases.len()).sum();
-        if let Some(queue) = queue.filter(|_| found == 0)
-            && let Err(missing @ Refusal::NotFound(_)) =
-                self.gateway.broker.count(&queue.name).await
-        {
-            return Err(missing);
+        if let Some(queue) = queue.filter(|_| found == 0) {
+            self.gateway.broker.refuse_if_missing(&queue.name).await?;
         }
         let leases = oldest(reports.into_iter().flat_map(|report| report.leases), limit as usize);
         Ok(ListLeasesResponse { truncated: found > leases.len(), leases, unanswered })

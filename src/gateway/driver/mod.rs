@@ -76,10 +76,10 @@ impl Driver {
         let (sender, inbox) = mpsc::unbounded_channel();
         let mut store_health = gateway.store.health();
         store_health.mark_changed();
-        let handle = Handle { number, queue, inbox: sender };
+        let (policy, timers) = (queue.policy.clone(), gateway.config.timers);
         Self {
-            session: new_session(gateway, &handle),
-            handle,
+            session: Session::new(gateway.issuer, number, rand::random(), policy, timers),
+            handle: Handle { number, queue, inbox: sender },
             subscriber: None,
             gateway: gateway.clone(),
             inbox,
@@ -101,8 +101,7 @@ impl Driver {
 
     /// Makes it the session of a stream.
     pub fn subscribe(&mut self, subscriber: Subscriber, terms: Terms) {
-        let session = new_session(&self.gateway, &self.handle);
-        self.session = session.with_stream(Arc::new(terms), subscriber.settings.prefetch);
+        self.session.subscribe(Arc::new(terms), subscriber.settings.prefetch);
         self.subscriber = Some(subscriber);
     }
 
@@ -237,16 +236,6 @@ impl Driver {
             self.carry_out(effect, now);
         }
     }
-}
-
-fn new_session(gateway: &Gateway, Handle { number, queue, .. }: &Handle) -> Session<Message> {
-    Session::new(
-        gateway.issuer,
-        *number,
-        rand::random(),
-        queue.policy.clone(),
-        gateway.config.timers,
-    )
 }
 
 /// Also after a panic, so that callers fall back on the record and the broker takes the messages back.

@@ -7,12 +7,13 @@ mod text;
 use std::{
     collections::BTreeMap,
     sync::{Arc, atomic::AtomicU64},
+    time::Duration,
 };
 
 use parking_lot::Mutex;
 
 pub(super) use self::meter::{Count, Meter};
-use super::Limit;
+use super::{Gateway, Limit};
 use crate::proto::PublishOutcome;
 
 const MAX_QUEUE_LABELS: usize = 1000;
@@ -52,6 +53,15 @@ impl Metrics {
     pub fn forget(&self, queue: &str) {
         if queue != OTHER_QUEUES {
             self.meters.lock().remove(queue);
+        }
+    }
+}
+
+impl Gateway {
+    pub(super) async fn keep_sampling(self: Arc<Self>) {
+        loop {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            self.metrics.meters().values().for_each(|meter| meter.sample());
         }
     }
 }

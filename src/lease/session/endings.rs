@@ -110,7 +110,7 @@ impl<M: Clone> Session<M> {
     fn abandon(&mut self, serial: Serial) {
         self.tell_revoked(serial, RevokeReason::Expired);
         let lease = self.free_slot(serial);
-        let (what, how) = match self.stream.is_some() && self.live_stream().is_none() {
+        let (what, how) = match self.stream_has_ended() {
             true => (Happening::Abandoned, "the worker's stream dropped while it held the message"),
             false => (Happening::Expired, "the lease expired"),
         };

@@ -115,9 +115,9 @@ impl<M: Clone> Session<M> {
         }
     }
 
-    /// Makes it the session of one stream.
-    pub fn with_stream(self, terms: Arc<Terms>, prefetch: u32) -> Self {
-        Self { stream: Some(Stream::new(terms, prefetch)), ..self }
+    /// Makes a new session that of one stream.
+    pub fn subscribe(&mut self, terms: Arc<Terms>, prefetch: u32) {
+        self.stream = Some(Stream::new(terms, prefetch));
     }
 
     /// Takes in one event. Call [`Self::advance`] after the last that is at hand.
@@ -214,9 +214,7 @@ impl<M: Clone> Session<M> {
     fn abort(&mut self) {
         self.draining = true;
         for serial in self.serials(|_| true) {
-            if let Some(tag) = self.forget(serial).and_then(|entry| entry.tag) {
-                self.ledger.nack(tag, true);
-            }
+            self.requeue(serial);
         }
         self.give_up_requests(|_| true);
         self.pending.clear();

@@ -75,7 +75,7 @@ impl<M: Clone> Session<M> {
         let entry = &self.entries[&serial];
         let Phase::Moving { plan, in_flight } = &entry.phase else { return };
         let overdue = self.now >= entry.arrived + self.policy.max_hold;
-        let deserted = self.draining || (self.stream.is_some() && self.live_stream().is_none());
+        let deserted = self.draining || self.stream_has_ended();
         // A worn message stays: each requeue brings it closer to the broker's delivery limit.
         if (overdue || deserted) && !entry.facts.is_worn() {
             self.seal(serial, Fate::Requeue);
@@ -99,9 +99,13 @@ impl<M: Clone> Session<M> {
         while let Some(&serial) =
             self.returning.first().filter(|first| barrier.is_none_or(|at| **first <= at))
         {
-            if let Some(tag) = self.forget(serial).and_then(|entry| entry.tag) {
-                self.ledger.nack(tag, true);
-            }
+            self.requeue(serial);
+        }
+    }
+
+    pub(super) fn requeue(&mut self, serial: Serial) {
+        if let Some(tag) = self.forget(serial).and_then(|entry| entry.tag) {
+            self.ledger.nack(tag, true);
         }
     }
 }

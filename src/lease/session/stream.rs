@@ -100,6 +100,10 @@ impl<M: Clone> Session<M> {
         self.stream.as_ref().filter(|stream| !stream.ended)
     }
 
+    pub(super) fn stream_has_ended(&self) -> bool {
+        self.stream.as_ref().is_some_and(|stream| stream.ended)
+    }
+
     pub(super) fn stream_taker(&self) -> Option<Taker> {
         let stream = self.live_stream()?;
         let room = stream.window().saturating_sub(self.load(stream.terms.holder).leases);

@@ -1,5 +1,6 @@
-//! Passes requests between replicas, through the store. Replicas of two releases can meet, so
-//! these messages only ever gain fields.
+//! Passes requests between replicas, through the store.
+
+mod wire;
 
 use std::{
     sync::{
@@ -13,70 +14,20 @@ use dashmap::DashMap;
 use prost::Message;
 use tokio::sync::{mpsc, oneshot};
 
+use self::wire::{Body, Envelope, Inquiry, Settle};
 use super::{
     Gateway, Queue,
     admin::{Question, Report},
 };
 use crate::{
-    lease::{LeaseId, Nack, Verb, Verdict},
-    proto::{ExtendRequest, NackRequest, ResultBatch},
+    lease::{LeaseId, Verb, Verdict},
+    proto::ResultBatch,
 };
 
 const PATIENCE: Duration = Duration::from_secs(1);
 /// A live replica does not listen while it dials the store again.
 const REDIALLED_WITHIN: Duration = Duration::from_millis(500);
 const REPORT_PATIENCE: Duration = Duration::from_secs(3);
-
-#[derive(Message)]
-struct Envelope {
-    #[prost(fixed64, tag = "1")]
-    from: u64,
-    /// An answer repeats it. 0: none is wanted.
-    #[prost(uint64, tag = "2")]
-    call: u64,
-    #[prost(oneof = "Body", tags = "3, 4, 5, 6")]
-    body: Option<Body>,
-}
-
-#[derive(prost::Oneof)]
-enum Body {
-    #[prost(message, tag = "3")]
-    Settle(Settle),
-    #[prost(message, tag = "4")]
-    Settled(ResultBatch),
-    #[prost(message, tag = "5")]
-    Inquire(Inquiry),
-    #[prost(message, tag = "6")]
-    Report(Report),
-}
-
-#[derive(Message)]
-struct Inquiry {
-    #[prost(oneof = "Question", tags = "1, 2, 3")]
-    question: Option<Question>,
-}
-
-#[derive(Message)]
-struct Settle {
-    #[prost(string, tag = "1")]
-    queue: String,
-    #[prost(string, repeated, tag = "2")]
-    lease_ids: Vec<String>,
-    #[prost(oneof = "WireVerb", tags = "3, 4, 5, 6")]
-    verb: Option<WireVerb>,
-}
-
-#[derive(prost::Oneof)]
-enum WireVerb {
-    #[prost(message, tag = "3")]
-    Ack(()),
-    #[prost(message, tag = "4")]
-    Nack(NackRequest),
-    #[prost(message, tag = "5")]
-    Extend(ExtendRequest),
-    #[prost(message, tag = "6")]
-    Release(()),
-}
 
 #[derive(Default)]
 pub(super) struct Peers {
@@ -212,43 +163,5 @@ impl Gateway {
             drop(permit);
         });
         Some(())
-    }
-}
-
-impl Settle {
-    fn body(queue: &Queue, verb: &Verb, leases: &[LeaseId]) -> Body {
-        let wire =
-            |duration: &Option<Duration>| duration.and_then(|duration| duration.try_into().ok());
-        let verb = match verb {
-            Verb::Ack => WireVerb::Ack(()),
-            Verb::Nack(Nack { action, delay, reason }) => WireVerb::Nack(NackRequest {
-                action: (*action).into(),
-                delay: wire(delay),
-                reason: reason.clone(),
-                ..Default::default()
-            }),
-            Verb::Extend(by) => {
-                WireVerb::Extend(ExtendRequest { lease_duration: wire(by), ..Default::default() })
-            }
-            Verb::Release => WireVerb::Release(()),
-        };
-        let lease_ids = leases.iter().map(|lease| lease.encode(&queue.scope)).collect();
-        Body::Settle(Self { queue: queue.name.clone(), lease_ids, verb: Some(verb) })
-    }
-}
-
-impl From<WireVerb> for Verb {
-    fn from(verb: WireVerb) -> Self {
-        let native = |duration: Option<prost_types::Duration>| duration?.try_into().ok();
-        match verb {
-            WireVerb::Ack(()) => Self::Ack,
-            WireVerb::Nack(nack) => Self::Nack(Nack {
-                action: nack.action(),
-                delay: native(nack.delay),
-                reason: nack.reason,
-            }),
-            WireVerb::Extend(extend) => Self::Extend(native(extend.lease_duration)),
-            WireVerb::Release(()) => Self::Release,
-        }
     }
 }
