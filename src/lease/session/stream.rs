@@ -107,12 +107,6 @@ impl<M: Clone> Session<M> {
     pub(super) fn stream_taker(&self) -> Option<Taker> {
         let stream = self.live_stream()?;
         let room = stream.window().saturating_sub(self.load(stream.terms.holder).leases);
-        // Two batches in turn let the store work on one while the client works on the other.
-        let room = if self.pace.is_racing(self.now) {
-            room.min(stream.window().div_ceil(2))
-        } else {
-            room
-        };
         let open = stream.announced && stream.wants_messages() && !stream.congested;
         open.then(|| Taker { poll: None, terms: stream.terms.clone(), room })
     }

@@ -13,6 +13,7 @@ const FIRST_WINDOW: usize = 16;
 const FIRST_SIZE: u64 = 1 << 20;
 /// The largest of the last one to two times this many messages stands for the next.
 const SIZE_MEMORY: u32 = 256;
+const READ_AHEAD_WINDOWS: usize = 3;
 const READ_AHEAD_BYTES: u64 = 1 << 20;
 const FIRST_BACKOFF: Duration = Duration::from_millis(100);
 const MAX_BACKOFF: Duration = Duration::from_secs(1);
@@ -134,12 +135,14 @@ impl<M: Clone> Session<M> {
         }
     }
 
-    /// A racing stream has a second window of small messages waiting, so that the broker works while
-    /// the client does. A prefetch of 1 asks for strict order, which that would break on a requeue.
+    /// A racing stream has more windows of small messages waiting, so that the broker works while the
+    /// client does, and each batch is full. A prefetch of 1 asks for strict order, which that
+    /// would break on a requeue.
     fn read_ahead(&self, window: usize) -> usize {
         let (_, size) = self.supply.expect(window);
         let fitting = (READ_AHEAD_BYTES / size).checked_ilog2().map_or(0, |power| 1 << power);
-        if window > 1 && self.pace.is_racing(self.now) { window.min(fitting) } else { 0 }
+        let wanted = if window > 1 && self.pace.is_racing(self.now) { window } else { 0 };
+        (READ_AHEAD_WINDOWS * wanted).min(fitting)
     }
 
     /// The bytes that this session would hold if memory were no object.
