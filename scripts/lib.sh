@@ -9,6 +9,8 @@
 ROOT=$PWD
 DEV=$ROOT/.dev
 PYTHON=$DEV/venv/bin/python
+# shellcheck disable=SC2034
+RABBITMQ=rabbitmq-${ACKGATE_TEST_RABBITMQ:-4.2}
 
 say() { printf '==> %s\n' "$*" >&2; }
 
@@ -49,6 +51,12 @@ once() {
 
 # fingerprint FILE...: changes with the files, or with the checkout's place.
 fingerprint() { echo "$ROOT" | cat - "$@" | cksum; }
+
+# need_outside: names a folder outside the checkout as $outside, and removes it when the step ends.
+need_outside() {
+  outside=$(mktemp -d)
+  trap 'rm -rf "$outside"' EXIT
+}
 
 install_from_system() {
   local program=$1 package=$2 answer sudo=()
@@ -135,6 +143,7 @@ need_python() {
 need_gateway() {
   [[ ${ACKGATE_TEST_BINARY:-} ]] && return
   have cargo || fail "cargo is missing. Install Rust: https://rustup.rs"
+  have cc || fail "a C compiler is missing. Install one, such as Debian's build-essential."
   local profile=debug
   [[ ${1:-} == --release ]] && profile=release
   cargo build --locked "$@"

@@ -5,7 +5,7 @@ runner=(env PYTHONPATH=benches "$PYTHON" -m runner "$@")
 [[ " $* " =~ \ (-h|--help)\  ]] && exec "${runner[@]}"
 
 languages=$("${runner[@]}" --list-languages)
-need_tool "rabbitmq-${ACKGATE_TEST_RABBITMQ:-4.2}" redis
+need_tool "$RABBITMQ" redis
 need_gateway --release
 for language in $languages; do "bench_worker_$language"; done
 exec "${runner[@]}"

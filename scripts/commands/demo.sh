@@ -1,7 +1,7 @@
 # Run an order pipeline in four languages through duplicates, failures and kills, and count the result.
 need_gateway
 need_python
-need_tool rabbitmq-4.2 redis
+need_tool "$RABBITMQ" redis
 
 languages=()
 for language in python typescript go java; do

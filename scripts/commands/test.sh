@@ -7,8 +7,8 @@ prebuilt=${ACKGATE_TEST_BINARY:-}
 
 need_gateway
 need_python
-need_tool "rabbitmq-${ACKGATE_TEST_RABBITMQ:-4.2}" redis grpcurl
-((${#full[@]} == 0)) || need_tool valkey
+need_tool "$RABBITMQ" redis grpcurl
+((${#full[@]} == 0)) || need_tool valkey redis-6.2
 
 if ((${#selection[@]})); then
   # Tests of the gateway alone need none of the client libraries' toolchains.

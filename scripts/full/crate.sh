@@ -1,6 +1,5 @@
 # Both ways to install the committed crate give a working binary, outside the checkout, with no protoc.
-outside=$(mktemp -d)
-trap 'rm -rf "$outside"' EXIT
+need_outside
 # Unoptimised, and in one folder so that the dependencies are compiled once.
 export CARGO_TARGET_DIR=$DEV/install-target
 export PROTOC=$outside/no-protoc

@@ -1,8 +1,7 @@
 # The library's own tests and its examples again, from another module outside the checkout.
 source scripts/toolchains/go.sh
 need_python
-outside=$(mktemp -d)
-trap 'rm -rf "$outside"' EXIT
+need_outside
 
 cp -r clients/go "$outside/library"
 mkdir "$outside/user"

@@ -1,6 +1,5 @@
 # Installs the artifact as its README says, and runs programs of a project that only depends on it.
-outside=$(mktemp -d)
-trap 'rm -rf "$outside"' EXIT
+need_outside
 source scripts/toolchains/java.sh
 need_python
 # A repository of its own, so that the developer's never gains this build.

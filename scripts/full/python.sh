@@ -1,7 +1,6 @@
 # The conformance suite again, on the package installed outside the checkout, with the oldest
 # Python and dependencies that it supports.
-outside=$(mktemp -d)
-trap 'rm -rf "$outside"' EXIT
+need_outside
 need_python
 with_tool python-3.10 python3.10 -m venv "$outside/venv"
 pip=("$outside/venv/bin/python" -m pip --quiet --disable-pip-version-check)

@@ -2,8 +2,7 @@
 source scripts/toolchains/typescript.sh
 need_python
 need_typescript
-outside=$(mktemp -d)
-trap 'rm -rf "$outside"' EXIT
+need_outside
 
 cp -r "$TYPESCRIPT"/{examples,test,tsconfig.json,tsconfig.programs.json} "$outside"
 (

@@ -1,9 +1,12 @@
 # Shared by the TypeScript steps. They build into clients/typescript/dist and build.
 TYPESCRIPT=$ROOT/clients/typescript
 
-if ! have npm || ! node -e 'process.exit(parseInt(process.versions.node) < 20 ? 1 : 0)'; then
+node_is_usable() { have npm && node -e 'process.exit(parseInt(process.versions.node) < 20 ? 1 : 0)'; }
+
+if ! node_is_usable; then
   need_tool node
   PATH=$DEV/tools/node/bin:$PATH
+  node_is_usable || fail "Node.js 20 or later is needed. Install it, or install micromamba."
 fi
 
 quiet_npm() { npm --loglevel=error --no-audit --no-fund --ignore-scripts "$@"; }

@@ -35,10 +35,11 @@ def schedule(dice: random.Random) -> Iterator[tuple[str, str, float]]:
             )
 
 
-def await_work(system: System) -> None:
-    """Waits until workers are busy with the new share."""
+def await_work(system: System, earlier: int) -> None:
+    """Waits until workers are through most of the earlier shares, and still busy."""
     system.read_logs()
-    wanted, deadline = len(system.history.acked) + 100, time.monotonic() + 20
+    wanted = max(len(system.history.acked), earlier * 0.95) + 100
+    deadline = time.monotonic() + 20
     while len(system.history.acked) < wanted and time.monotonic() < deadline:
         time.sleep(0.02)
         system.read_logs()
@@ -77,7 +78,7 @@ def run(
         rounds = zip(shares(keys, faults), schedule(dice), strict=False)
         for number, (share, (target, kind, seconds)) in enumerate(rounds, 1):
             publishing = pool.submit(publisher.publish, share)
-            await_work(system)
+            await_work(system, earlier=messages * (number - 1) // faults)
             acked = len(system.history.acked)
             print(f"{number:3}/{faults}  {acked:7,} done  {kind} {target} for {seconds:.1f} s")
             system.inflict(target, kind, seconds)

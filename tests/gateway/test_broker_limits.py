@@ -1,8 +1,8 @@
-"""The broker's delivery limit and consumer timeout never end a message."""
+"""The broker's delivery limit, consumer timeout and size limit never end a message."""
 
 import pytest
 
-from harness.api import REQUEUE, ids, pb
+from harness.api import REJECT, REQUEUE, ids, pb
 from harness.proxy import Proxy
 from harness.rabbitmq import VERSION
 from harness.waiting import eventually
@@ -129,3 +129,23 @@ def test_max_hold_comes_before_the_consumer_timeout(start_gateway, start_rabbitm
     for stream in streams * 8:
         assert stream.revoked() == {stream.take_one().lease_id: pb.REVOKE_REASON_EXPIRED}
         stream.flow()
+
+
+@pytest.mark.full
+def test_a_body_that_can_no_longer_be_copied_holds_up_no_other(start_gateway, start_rabbitmq):
+    node = start_rabbitmq()
+    with node.broker.create_vhost() as vhost:
+        queue = vhost.declare("orders", "classic")
+        for name, size in ("before", 1), ("large", 3 << 20), ("after", 1):
+            vhost.fill(queue, [name], bytes(size))
+        # RabbitMQ 3.13 reads the first, and 4 the second.
+        limit = f"max_message_size, {2 << 20}"
+        node.ctl("eval", f"application:set_env(rabbit, {limit}), persistent_term:put({limit}).")
+        stream = start_gateway(amqp_url=vhost.url()).client.subscribe(queue)
+
+        stream.nack(*stream.take(3), action=REJECT)
+
+        vhost.await_ready("orders.dlq", 2)
+        assert "larger than" in stream.notice(pb.STREAM_STATE_BLOCKED).detail
+        stream.cancel()
+        vhost.await_ready(queue, 1)

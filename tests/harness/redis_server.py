@@ -12,7 +12,7 @@ from harness.waiting import PATIENCE
 
 
 class Redis(Process):
-    """`config` adds to redis.conf; by default nothing is saved. `flavor` may be "valkey"."""
+    """`config` adds to redis.conf; by default nothing is saved. `flavor` names a tool of ./dev."""
 
     def __init__(
         self,
@@ -24,8 +24,9 @@ class Redis(Process):
     ) -> None:
         self.port = port or free_port()
         self.url = f"redis://{LOOPBACK}:{self.port}"
+        program = f"{flavor.partition('-')[0]}-server"
         file = directory / "redis.conf"
-        super().__init__(flavor, [tool(flavor, f"{flavor}-server"), file], directory)
+        super().__init__(flavor, [tool(flavor, program), file], directory)
         settings = {"bind": LOOPBACK, "port": self.port, "save": '""', **(config or {})}
         file.write_text("".join(f"{key} {value}\n" for key, value in settings.items()))
         self._plain = settings["port"] == self.port

@@ -167,14 +167,14 @@ def test_a_redrive_ends_although_its_letters_fail_again(vhost, orders, client, c
 
 
 @pytest.mark.usefixtures("dlq")
-@pytest.mark.parametrize("victim", ["command", "gateway"])
+@pytest.mark.parametrize("victim", ["command", "gateway", "gateway, gently"])
 def test_killing_a_redrive_loses_nothing(vhost, orders, gateway, cli, victim):
     plant(vhost, orders, 400)
     slow = cli.command("dlq", "redrive", orders, "--match", "odd", "--rate", 2)
     with subprocess.Popen(slow, stderr=subprocess.PIPE, text=True) as command:
         eventually(lambda: vhost.ready(orders) >= 2, "the redrive to start")
-        if victim == "gateway":
-            gateway.kill()
+        if victim != "command":
+            gateway.kill() if victim == "gateway" else gateway.stop()
             assert command.wait() == 1
             gateway.start().await_ready()
         command.kill()

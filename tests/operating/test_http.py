@@ -1,7 +1,9 @@
 """Who may use the dashboard's calls."""
 
 import json
+import socket
 
+from harness.waiting import PATIENCE
 from operating.support import Commands
 
 CALLS = [
@@ -62,3 +64,17 @@ def test_bad_requests_name_their_cause(gateway):
     ]:
         reply = post(gateway, call, request)
         assert (reply.status, word in reply.text) == (status, True), reply
+
+
+def test_calls_whose_bodies_never_come_hold_up_no_others(gateway, own):
+    host, _, port = gateway.http_address.rpartition(":")
+    head = (
+        f"POST /api/get-status HTTP/1.1\r\nhost: {host}\r\ncontent-type: application/json\r\n"
+        "content-length: 2\r\nexpect: 100-continue\r\n\r\n"
+    )
+    for _ in range(70):
+        stalled = own(socket.create_connection((host, port), PATIENCE))
+        stalled.sendall(head.encode())
+        assert stalled.recv(100).startswith(b"HTTP/1.1 100")
+
+    assert post(gateway, "get-status").status == 200

@@ -87,6 +87,27 @@ def test_workers_that_stop_reading(vhost, backlog, gateway, workers):
     finish(gateway.client.subscribe(backlog), COUNT)
 
 
+def test_a_worker_that_acks_huge_ids_and_reads_no_answers(classic_queue, gateway):
+    sent = []
+
+    def requests():
+        yield pb.ConsumeRequest(subscribe={"queue": classic_queue})
+        for number in range(COUNT):
+            sent.append(number)
+            yield pb.ConsumeRequest(ack={"lease_ids": ["x" * MIB]})
+
+    def is_held_back():
+        before = len(sent)
+        time.sleep(1)
+        return 0 < before == len(sent)
+
+    call = gateway.connect(options={"grpc.http2.bdp_probe": 0}).stub.Consume(requests())
+
+    eventually(is_held_back, "the gateway to stop reading")
+    assert len(sent) < LIMIT
+    call.cancel()
+
+
 @pytest.mark.full
 @pytest.mark.parametrize("options", [{"auto_ack": True}, {"lease_duration": {"nanos": 2 * 10**8}}])
 def test_a_worker_that_stops_reading_and_holds_no_lease(vhost, backlog, gateway, options):

@@ -40,6 +40,7 @@ def assert_replicas_cooperate(vhost, queue, issuer, other):
     ("layout", "flavor", "secured"),
     [
         (Single, "redis", True),
+        full(Single, "redis-6.2", False),
         full(Single, "valkey", False),
         full(Sentinel, "redis", True),
         full(Sentinel, "valkey", False),
@@ -58,6 +59,19 @@ def test_replicas_share_the_store(
 
     assert_replicas_cooperate(vhost, classic_queue, issuer, other)
     assert all(primary.client.dbsize() for primary in store.primaries())
+
+
+@pytest.mark.parametrize("allowed", [True, False])
+def test_records_are_written_together_where_the_acl_allows(
+    vhost, classic_queue, start_redis, start_gateway, allowed
+):
+    redis = start_redis({"user": f"default on nopass ~* &* +@all {'' if allowed else '-msetex'}"})
+
+    issuer, other = start_gateway(redis_url=redis.url), start_gateway(redis_url=redis.url)
+
+    assert_replicas_cooperate(vhost, classic_queue, issuer, other)
+    assert ("cmdstat_msetex" in redis.client.info("commandstats")) == allowed
+    assert redis.client.acl_log() == []
 
 
 @pytest.mark.full

@@ -1,6 +1,9 @@
 //! Records in Redis are a stored format: `docs/formats.md`. A change here breaks running systems.
 
-use ackgate::lease::{Action, Key, Op, Reply};
+use ackgate::{
+    lease::{Action, Key, Op, Reply},
+    store::Member,
+};
 use bytes::Buf;
 use redis::Commands;
 
@@ -77,4 +80,19 @@ async fn a_record_of_a_later_version_is_refused_and_kept() {
     let error = records.store.apply(&records.scope, &[order(TOKEN, ACK)]).await.unwrap_err();
     assert!(error.contains("a format that this release of ackgate does not know"), "{error}");
     assert_eq!(redis.get::<_, String>(&name).unwrap(), "\x02D");
+}
+
+#[tokio::test]
+async fn the_roll_of_replicas_and_the_pauses() {
+    let (records, mut redis, _) = open().await;
+    let name = |what| format!("{}:{{329f85ac6e6310f8}}:v1:{what}", records.namespace);
+    let me = Member { id: 0xAB, name: "gateway-1:50051".to_owned() };
+    let () = redis.sadd(name("paused"), "orders").unwrap();
+
+    records.store.set_paused("/", "refunds", true).await.unwrap();
+    let roll = records.store.call_roll("/", &me).await.unwrap();
+
+    assert_eq!(Vec::from_iter(roll.paused), ["orders", "refunds"]);
+    let replicas: Vec<String> = redis.zrange(name("replicas"), 0, -1).unwrap();
+    assert_eq!(replicas, ["00000000000000ab gateway-1:50051"]);
 }
