@@ -52,10 +52,10 @@ once() {
 # fingerprint FILE...: changes with the files, or with the checkout's place.
 fingerprint() { echo "$ROOT" | cat - "$@" | cksum; }
 
-# need_outside: names a folder outside the checkout as $outside, and removes it when the step ends.
+# need_outside: names a folder outside the checkout as $OUTSIDE, and removes it when the step ends.
 need_outside() {
-  outside=$(mktemp -d)
-  trap 'rm -rf "$outside"' EXIT
+  OUTSIDE=$(mktemp -d)
+  trap 'rm -rf "$OUTSIDE"' EXIT
 }
 
 install_from_system() {

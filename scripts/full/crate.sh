@@ -2,12 +2,12 @@
 need_outside
 # Unoptimised, and in one folder so that the dependencies are compiled once.
 export CARGO_TARGET_DIR=$DEV/install-target
-export PROTOC=$outside/no-protoc
+export PROTOC=$OUTSIDE/no-protoc
 
 install_and_try() {
-  local prefix=$outside/$1
+  local prefix=$OUTSIDE/$1
   shift
-  (cd "$outside" && cargo install --locked --debug --root "$prefix" "$@")
+  (cd "$OUTSIDE" && cargo install --locked --debug --root "$prefix" "$@")
   ACKGATE_TEST_BINARY=$prefix/bin/ackgate "$PYTHON" -m pytest -n0 tests/gateway/test_examples.py
 }
 
@@ -15,6 +15,6 @@ install_and_try from-git --git "file://$ROOT" ackgate
 
 rm -f "$CARGO_TARGET_DIR"/package/ackgate-*.crate
 cargo package --locked --allow-dirty --no-verify
-mkdir "$outside/crate"
-tar -xzf "$CARGO_TARGET_DIR"/package/ackgate-*.crate -C "$outside/crate" --strip-components=1
-install_and_try from-crate --path "$outside/crate"
+mkdir "$OUTSIDE/crate"
+tar -xzf "$CARGO_TARGET_DIR"/package/ackgate-*.crate -C "$OUTSIDE/crate" --strip-components=1
+install_and_try from-crate --path "$OUTSIDE/crate"

@@ -3,17 +3,17 @@ source scripts/toolchains/go.sh
 need_python
 need_outside
 
-cp -r clients/go "$outside/library"
-mkdir "$outside/user"
-cp -r clients/go/examples clients/go/{client,consumer,dryrun}_test.go "$outside/user"
+cp -r clients/go "$OUTSIDE/library"
+mkdir "$OUTSIDE/user"
+cp -r clients/go/examples clients/go/{client,consumer,dryrun}_test.go "$OUTSIDE/user"
 (
-  cd "$outside/user" || exit
+  cd "$OUTSIDE/user" || exit
   go mod init user
   go mod edit -require=ackgate@v0.1.0 -replace=ackgate=../library
   go mod tidy
-  go build -race -o "$outside/bin/" ./examples/...
-  go test -race -c -o "$outside/bin/unit-tests" .
+  go build -race -o "$OUTSIDE/bin/" ./examples/...
+  go test -race -c -o "$OUTSIDE/bin/unit-tests" .
 )
 
-INSTALLED_GO=$outside/bin "$PYTHON" -m pytest -n0 -k '[go' \
+INSTALLED_GO=$OUTSIDE/bin "$PYTHON" -m pytest -n0 -k '[go' \
   tests/conformance/test_{own_tests,examples}.py

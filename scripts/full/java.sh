@@ -6,12 +6,12 @@ need_python
 repository=$JAVA_OUT/repository
 rm -rf "$repository/io/ackgate"
 
-mkdir "$outside"/{library,project}
-cp -R clients/java/{pom.xml,src} "$outside/library"
-maven -Dmaven.repo.local="$repository" --file "$outside/library" install
-rm -rf "$outside/library"
+mkdir "$OUTSIDE"/{library,project}
+cp -R clients/java/{pom.xml,src} "$OUTSIDE/library"
+maven -Dmaven.repo.local="$repository" --file "$OUTSIDE/library" install
+rm -rf "$OUTSIDE/library"
 
-cat >"$outside/project/pom.xml" <<POM
+cat >"$OUTSIDE/project/pom.xml" <<POM
 <project>
   <modelVersion>4.0.0</modelVersion>
   <groupId>example</groupId>
@@ -21,9 +21,9 @@ cat >"$outside/project/pom.xml" <<POM
 </project>
 POM
 plugin=org.apache.maven.plugins:maven-dependency-plugin:$(pom_property dependency-plugin.version)
-maven -Dmaven.repo.local="$repository" --file "$outside/project" "$plugin:copy-dependencies" \
-  -DoutputDirectory="$outside/lib"
+maven -Dmaven.repo.local="$repository" --file "$OUTSIDE/project" "$plugin:copy-dependencies" \
+  -DoutputDirectory="$OUTSIDE/lib"
 mapfile -t programs < <(java_sources "${JAVA_PROGRAMS[@]}")
-compile_java "$outside/programs" "$outside/lib/*" "${programs[@]}"
+compile_java "$OUTSIDE/programs" "$OUTSIDE/lib/*" "${programs[@]}"
 
-INSTALLED_JAVA=$outside "$PYTHON" -m pytest tests/conformance/test_{examples,errors,messages}.py -k java
+INSTALLED_JAVA=$OUTSIDE "$PYTHON" -m pytest tests/conformance/test_{examples,errors,messages}.py -k java

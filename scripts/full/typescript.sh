@@ -4,9 +4,9 @@ need_python
 need_typescript
 need_outside
 
-cp -r "$TYPESCRIPT"/{examples,test,tsconfig.json,tsconfig.programs.json} "$outside"
+cp -r "$TYPESCRIPT"/{examples,test,tsconfig.json,tsconfig.programs.json} "$OUTSIDE"
 (
-  cd "$outside" || exit
+  cd "$OUTSIDE" || exit
   echo '{"private": true}' >package.json
   types=$(node -p "require('$TYPESCRIPT/node_modules/@types/node/package.json').version")
   quiet_npm install "./$(quiet_npm pack "$TYPESCRIPT")" "@types/node@$types"
@@ -14,5 +14,5 @@ cp -r "$TYPESCRIPT"/{examples,test,tsconfig.json,tsconfig.programs.json} "$outsi
   "$TYPESCRIPT/node_modules/.bin/tsc" --project tsconfig.programs.json --skipLibCheck false
 )
 
-INSTALLED_TYPESCRIPT=$outside "$PYTHON" -m pytest -n0 -k typescript \
+INSTALLED_TYPESCRIPT=$OUTSIDE "$PYTHON" -m pytest -n0 -k typescript \
   tests/conformance/test_{own_tests,examples}.py
