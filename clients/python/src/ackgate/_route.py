@@ -3,7 +3,7 @@
 import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
-from typing import Protocol
+from typing import Protocol, cast
 
 from ackgate._connection import Connection, log
 from ackgate._errors import Error
@@ -45,8 +45,7 @@ def settle(message: Message, verdict: Verdict) -> None:
     """Records the message's first verdict, and has it sent by its present route."""
     if message._verdict is None:
         message._verdict = verdict
-        # No `cast`, which would be one more call for each message.
-        message._holder.enqueue(message, verdict)  # type: ignore[attr-defined]
+        cast("Route", message._holder).enqueue(message, verdict)
 
 
 class Route(ABC):
