@@ -175,8 +175,9 @@ impl Dialer {
         }
         *slot = None;
         let connection = match self.dial_new("health").await {
-            // The last one may still be counted.
+            // The last one may still be counted, or a pool may have an idle connection to give up.
             Err(Error::Exhausted(_)) => {
+                self.quotas.out_of_channels.notify_one();
                 quota::pause().await;
                 self.dial_new("health").await?
             }
@@ -190,7 +191,8 @@ impl Dialer {
     pub async fn restore_standby(&self) {
         let is_lost = (self.standby.try_lock())
             .is_ok_and(|slot| !slot.as_ref().is_some_and(|connection| connection.is_open()));
-        if is_lost {
+        // Under a quota it does other work, which may be closing it at this moment.
+        if is_lost || self.quotas.ever_refused_connection() {
             self.standby().await.ok();
         }
     }

@@ -1,7 +1,7 @@
 //! Polls, which are `Lease` calls: who is waiting, and when one is told that there is nothing.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     ops::{Bound, Range},
     time::Duration,
 };
@@ -25,19 +25,25 @@ pub const POLL_LINGER: Duration = Duration::from_secs(30);
 const AFTER_CANCEL: Duration = Duration::from_secs(1);
 /// Cancels that go on for longer than this no longer hold isolated messages back.
 const LONGEST_CANCELS: Duration = Duration::from_secs(300);
+/// Demand counts no more calls than this, so that a turn costs the same however many wait.
+const CALLS_COUNTED: usize = 128;
 
 struct Call {
     poll: Poll,
     deadline: Time,
     /// It gets no empty answer until this fetch, or a later one, has found the queue empty.
     needs_fetch: u64,
-    /// Its deadline has passed, and `needs_fetch` starts after that.
-    is_due: bool,
 }
 
 #[derive(Default)]
 pub(super) struct Polls {
     calls: BTreeMap<u64, Call>,
+    /// The calls whose deadlines have yet to pass.
+    deadlines: BTreeSet<(Time, u64)>,
+    /// The other calls. The `needs_fetch` of each starts after its deadline.
+    due: BTreeSet<u64>,
+    /// The calls that have yet to see the queue empty.
+    unfetched: BTreeSet<u64>,
     /// The calls that have offers, in order.
     offered: Vec<u64>,
     wanted_until: Time,
@@ -86,13 +92,25 @@ impl Polls {
     }
 
     pub fn insert(&mut self, id: u64, poll: Poll, now: Time) {
-        let (deadline, is_due) = (now + poll.wait, poll.wait.is_zero());
-        let needs_fetch = self.fetches_started + 1;
-        self.calls.insert(id, Call { poll, deadline, needs_fetch, is_due });
+        let (deadline, needs_fetch) = (now + poll.wait, self.fetches_started + 1);
+        match poll.wait.is_zero() {
+            true => self.due.insert(id),
+            false => self.deadlines.insert((deadline, id)),
+        };
+        self.unfetched.insert(id);
+        self.calls.insert(id, Call { poll, deadline, needs_fetch });
+    }
+
+    fn remove(&mut self, id: u64) {
+        if let Some(call) = self.calls.remove(&id) {
+            self.deadlines.remove(&(call.deadline, id));
+            self.due.remove(&id);
+            self.unfetched.remove(&id);
+        }
     }
 
     pub fn cancel(&mut self, id: u64, now: Time) {
-        self.calls.remove(&id);
+        self.remove(id);
         let start = if now < self.cancels.end { self.cancels.start } else { now };
         (self.cancels, self.in_use_until) = (start..now + AFTER_CANCEL, now + POLL_LINGER);
     }
@@ -119,9 +137,12 @@ impl Polls {
         self.offered.clear();
     }
 
-    fn without_offers(&self) -> impl Iterator<Item = (u64, &Call)> {
-        let all = self.calls.iter().map(|(id, call)| (*id, call));
-        all.filter(|(id, _)| self.offered.binary_search(id).is_err())
+    fn without_offers<'a>(
+        &'a self,
+        ids: impl IntoIterator<Item = &'a u64>,
+    ) -> impl Iterator<Item = (u64, &'a Call)> {
+        let ids = ids.into_iter().filter(|id| self.offered.binary_search(id).is_err());
+        ids.map(|id| (*id, &self.calls[id]))
     }
 
     pub fn fetch_started(&mut self) {
@@ -132,6 +153,7 @@ impl Polls {
         self.fetches_answered = self.fetches_started;
         if queue_is_empty {
             self.last_empty_fetch = self.fetches_started;
+            self.unfetched.retain(|id| self.calls[id].needs_fetch > self.last_empty_fetch);
         }
     }
 
@@ -144,15 +166,18 @@ impl Polls {
     }
 
     pub fn demand(&self, slots: &Slots, isolation: &Isolation, now: Time) -> PollDemand {
-        let mut demand = PollDemand::default();
-        for (_, Call { poll, needs_fetch, .. }) in self.without_offers() {
-            let is_held_back = isolation.is_held_back(poll.options.worker_id, now);
-            let free = if is_held_back { 0 } else { free_slots(poll, slots) as usize };
-            demand.calls += usize::from(free > 0);
-            if free > 0 && *needs_fetch > self.last_empty_fetch {
-                demand.messages += free;
-                demand.bytes += poll.options.max_response_bytes;
-            }
+        let with_slots = |(_, Call { poll, .. }): (u64, &Call)| {
+            let free = free_slots(poll, slots) as usize;
+            let can_take = free > 0 && !isolation.is_held_back(poll.options.worker_id, now);
+            can_take.then_some((free, poll.options.max_response_bytes))
+        };
+        let calls = self.without_offers(self.calls.keys()).filter_map(with_slots);
+        let mut demand =
+            PollDemand { calls: calls.take(CALLS_COUNTED).count(), ..PollDemand::default() };
+        let unfetched = self.without_offers(&self.unfetched).filter_map(with_slots);
+        for (messages, bytes) in unfetched.take(CALLS_COUNTED) {
+            demand.messages += messages;
+            demand.bytes += bytes;
         }
         let (size, until) = self.last_bulk;
         demand.read_ahead = if now < until { size } else { 0 };
@@ -165,7 +190,7 @@ impl Polls {
         result: Result<Vec<HandOut<M>>, Error>,
         cx: &mut Context<M>,
     ) {
-        self.calls.remove(&id);
+        self.remove(id);
         self.in_use_until = cx.now + POLL_LINGER;
         if let Some(size) = result.as_ref().ok().map(Vec::len).filter(|size| *size > 0) {
             self.wanted_until = cx.now + POLL_IDLE;
@@ -187,10 +212,13 @@ impl Polls {
 
     /// Answers the calls whose time is up, and to which no message can come.
     pub fn answer_due<M>(&mut self, available: &Availability, cx: &mut Context<M>) {
-        for call in self.calls.values_mut().filter(|call| call.deadline <= cx.now && !call.is_due) {
-            (call.is_due, call.needs_fetch) = (true, self.fetches_started + 1);
+        while let Some(&(deadline, id)) = self.deadlines.first().filter(|(at, _)| *at <= cx.now) {
+            self.deadlines.remove(&(deadline, id));
+            self.calls.entry(id).and_modify(|call| call.needs_fetch = self.fetches_started + 1);
+            self.due.insert(id);
+            self.unfetched.insert(id);
         }
-        let due = self.without_offers().filter(|(_, call)| call.is_due);
+        let due = self.without_offers(&self.due);
         let answers =
             due.filter_map(|(id, call)| Some((id, self.empty_answer(call, available, cx)?)));
         for (id, answer) in answers.collect::<Vec<_>>() {
@@ -233,8 +261,8 @@ impl Polls {
     }
 
     pub fn next_wake(&self, now: Time) -> Option<Time> {
-        let deadlines =
-            self.calls.values().flat_map(|call| [call.deadline, call.deadline + ANSWER_TIMEOUT]);
+        let timeouts = self.due.iter().map(|id| self.calls[id].deadline + ANSWER_TIMEOUT);
+        let deadlines = self.deadlines.first().map(|(at, _)| *at).into_iter().chain(timeouts);
         let others = [self.wanted_until, self.in_use_until, self.cancels.end, self.last_bulk.1];
         deadlines.chain(others).filter(|at| *at > now).min()
     }
