@@ -12,7 +12,7 @@ use ackgate::{
 
 use crate::{
     scenario::Scenario,
-    world::{Wire, World, seconds},
+    simulation::{Simulation, Wire, seconds},
 };
 
 /// Past this, a quorum queue drops a message.
@@ -25,21 +25,21 @@ pub struct Queued {
     pub meta: MessageMeta,
 }
 
-/// One trip of a letter to a gateway. Its index is the message that sessions carry.
+/// One delivery of a message to a gateway. Its index is the message that sessions carry.
 pub struct Delivery {
     pub queued: Queued,
     place: u64,
     pub since: Time,
-    /// It was handed out, or a move began.
-    pub taken_up: bool,
-    /// A worker let it go, or a copy of it is safe.
-    pub expendable: bool,
+    /// It was handed out, or a copy of it was started.
+    pub is_handled: bool,
+    /// A worker acked or discarded it, or the broker has confirmed a copy of it.
+    pub may_be_removed: bool,
     pub is_missing: bool,
 }
 
 #[derive(Default)]
 pub struct Channel {
-    pub host: usize,
+    pub driver: usize,
     pub closed: bool,
     /// By tag: the delivery, and the consumer that it went to.
     pub unacked: BTreeMap<u64, (usize, Option<ConsumerId>)>,
@@ -72,15 +72,15 @@ pub struct Broker {
     pub no_room_until: Time,
 }
 
-impl World {
+impl Simulation {
     pub fn enqueue(&mut self, queued: Queued) {
         self.broker.last_place += 1;
         self.broker.ready.insert(self.broker.last_place, (queued, self.now));
         self.dispatch();
     }
 
-    pub fn open_channel(&mut self, host: usize) -> usize {
-        self.broker.channels.push(Channel { host, ..Channel::default() });
+    pub fn open_channel(&mut self, driver: usize) -> usize {
+        self.broker.channels.push(Channel { driver, ..Channel::default() });
         let channel = self.broker.channels.len() - 1;
         match self.now < self.broker.down_until {
             true => self.close_channel(channel),
@@ -97,7 +97,7 @@ impl World {
             return;
         }
         self.broker.consumers.retain(|consumer| consumer.channel != channel);
-        self.referee.channel_closed(channel);
+        self.history.channel_closed(channel);
         for (delivery, _) in
             std::mem::take(&mut self.broker.channels[channel].unacked).into_values()
         {
@@ -108,9 +108,9 @@ impl World {
     }
 
     fn report(&mut self, channel: usize, events: Vec<Event<usize>>) {
-        let hop = self.hop();
-        let at = self.broker.channels[channel].to_gateway.carry(hop);
-        self.at(at, move |world| world.hear_channel(channel, events));
+        let arrival_time = self.arrival_time();
+        let at = self.broker.channels[channel].to_gateway.carry(arrival_time);
+        self.at(at, move |sim| sim.hear_channel(channel, events));
     }
 
     fn requeue(&mut self, delivery: usize) {
@@ -130,8 +130,8 @@ impl World {
             queued,
             place,
             since: self.now,
-            taken_up: false,
-            expendable: false,
+            is_handled: false,
+            may_be_removed: false,
             is_missing,
         };
         self.broker.deliveries.push(delivery);
@@ -158,11 +158,11 @@ impl World {
     fn next_turn(&self) -> Option<usize> {
         let served = if self.scenario.single_active { 1 } else { usize::MAX };
         let consumers = self.broker.consumers.iter().take(served).enumerate();
-        let roomy = consumers.filter(|(_, Consumer { channel, id, window, .. })| {
+        let has_room = consumers.filter(|(_, Consumer { channel, id, window, .. })| {
             let unacked = self.broker.channels[*channel].unacked.values();
             unacked.filter(|(_, consumer)| *consumer == Some(*id)).count() < *window
         });
-        roomy.min_by_key(|(_, consumer)| consumer.low_priority).map(|(turn, _)| turn)
+        has_room.min_by_key(|(_, consumer)| consumer.low_priority).map(|(turn, _)| turn)
     }
 
     pub fn count(&self) -> QueueCount {
@@ -170,9 +170,9 @@ impl World {
         QueueCount { ready: ready.len() as u64, consumers: consumers.len() as u32 }
     }
 
-    pub fn execute(&mut self, channel: usize, order: ConsumerCommand) {
+    pub fn execute(&mut self, channel: usize, command: ConsumerCommand) {
         let (mut events, mut queue_is_empty) = (Vec::new(), false);
-        match order {
+        match command {
             ConsumerCommand::Consume { consumer: id, window, low_priority, replaces } => {
                 self.check(window > 0, "a consumer has no limit");
                 let fits = replaces || !self.scenario.one_consumer;
@@ -181,15 +181,15 @@ impl World {
                 self.broker.consumers.push(Consumer { channel, id, window, low_priority });
                 self.dispatch();
                 if replaces {
-                    self.judge_replacement(channel, id);
+                    self.check_replacement(channel, id);
                     self.broker.consumers.retain(|it| it.channel != channel || it.id == id);
                 }
                 if low_priority {
-                    self.saw("placeholder");
+                    self.reach("placeholder");
                 }
             }
             ConsumerCommand::Stop => {
-                self.judge_stop(channel);
+                self.check_stop(channel);
                 self.broker.consumers.retain(|consumer| consumer.channel != channel);
             }
             ConsumerCommand::Fetch { messages, bytes } => {
@@ -220,36 +220,36 @@ impl World {
             let unacked = &mut self.broker.channels[channel].unacked;
             for (_, (delivery, _)) in unacked.extract_if(covered, |_, _| true).collect::<Vec<_>>() {
                 match settlement {
-                    BrokerAck::Ack { .. } => self.judge_removal(delivery),
+                    BrokerAck::Ack { .. } => self.check_removal(delivery),
                     BrokerAck::Nack { requeue: true, .. } => self.requeue(delivery),
-                    BrokerAck::Nack { requeue: false, .. } => self.judge_rejection(delivery),
+                    BrokerAck::Nack { requeue: false, .. } => self.check_rejection(delivery),
                 }
             }
             if multiple {
-                self.saw("multiple-ack");
+                self.reach("multiple-ack");
             }
         }
         self.dispatch();
     }
 
     /// Publishes a copy, on a connection of its own, and tells the session how that went.
-    pub fn republish(&mut self, host: usize, serial: u64, plan: Republish, delivery: usize) {
-        let moved = move |result| Event::Republished { serial, result };
+    pub fn republish(&mut self, driver: usize, serial: u64, plan: Republish, delivery: usize) {
+        let answer = move |result| Event::Republished { serial, result };
         let refused = self.now < self.broker.down_until.max(self.broker.blocked_until);
-        if refused || self.mishap(40) {
-            return self.post(host, moved(RepublishResult::Failed("refused".to_owned())));
+        if refused || self.fault_one_in(40) {
+            return self.post(driver, answer(RepublishResult::Failed("refused".to_owned())));
         }
-        if self.mishap(25) {
-            self.post(host, moved(RepublishResult::Delayed("no confirm yet".to_owned())));
+        if self.fault_one_in(25) {
+            self.post(driver, answer(RepublishResult::Delayed("no confirm yet".to_owned())));
             return self
-                .after(seconds(2), move |world| world.republish(host, serial, plan, delivery));
+                .after(seconds(2), move |sim| sim.republish(driver, serial, plan, delivery));
         }
-        if plan.to != Destination::Dead(DeadReason::Unreadable) && self.mishap(200) {
-            return self.post(host, moved(RepublishResult::Unfit));
+        if plan.to != Destination::Dead(DeadReason::Unreadable) && self.fault_one_in(200) {
+            return self.post(driver, answer(RepublishResult::Unfit));
         }
         self.check(!self.broker.deliveries[delivery].is_missing, "promise 1: a copy has no body");
-        self.judge_copy(delivery, &plan);
-        self.broker.deliveries[delivery].expendable = true;
+        self.check_copy(delivery, &plan);
+        self.broker.deliveries[delivery].may_be_removed = true;
         if let Destination::Retry(delay) = plan.to {
             let Republish { failures, redelivered, suspect, isolated, .. } = plan;
             let mut queued = self.broker.deliveries[delivery].queued;
@@ -262,13 +262,14 @@ impl World {
                 ..queued.meta
             };
             self.broker.retrying += 1;
-            self.after(delay, move |world| {
-                world.broker.retrying -= 1;
-                world.enqueue(queued);
+            self.after(delay, move |sim| {
+                sim.broker.retrying -= 1;
+                sim.enqueue(queued);
             });
         }
-        let lost =
-            self.mishap(40).then(|| RepublishResult::Failed("the confirm was lost".to_owned()));
-        self.post(host, moved(lost.unwrap_or(RepublishResult::Confirmed)));
+        let lost = self
+            .fault_one_in(40)
+            .then(|| RepublishResult::Failed("the confirm was lost".to_owned()));
+        self.post(driver, answer(lost.unwrap_or(RepublishResult::Confirmed)));
     }
 }

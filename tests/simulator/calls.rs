@@ -7,7 +7,7 @@ use ackgate::{
     proto::Outcome,
 };
 
-use crate::world::{World, seconds};
+use crate::simulation::{Simulation, seconds};
 
 pub struct Call {
     pub action: LeaseAction,
@@ -30,13 +30,13 @@ pub enum Route {
     Afterwards,
 }
 
-impl World {
+impl Simulation {
     /// Sends it again, to any replica, until it is decided or its worker is dead.
-    pub fn insist(&mut self, lease: usize, action: LeaseAction, route: Route) {
+    pub fn send_until_decided(&mut self, lease: usize, action: LeaseAction, route: Route) {
         let call = self.send(lease, action.clone(), route, false);
-        self.while_working(lease, seconds(2), move |world| {
-            if !world.calls[call].decided {
-                world.insist(lease, action, Route::Unary);
+        self.while_working(lease, seconds(2), move |sim| {
+            if !sim.calls[call].decided {
+                sim.send_until_decided(lease, action, Route::Unary);
             }
         });
     }
@@ -48,8 +48,9 @@ impl World {
         mut route: Route,
         after_nack: bool,
     ) -> usize {
-        let host = self.referee.leases[lease].host;
-        if route == Route::OwnStream && self.hosts[host].stream.as_ref().is_none_or(|it| it.closed)
+        let driver = self.history.leases[lease].driver;
+        if route == Route::OwnStream
+            && self.drivers[driver].stream.as_ref().is_none_or(|it| it.closed)
         {
             route = Route::Unary;
         }
@@ -62,16 +63,16 @@ impl World {
             after_nack,
             decided: false,
         });
-        let multiple = route == Route::OwnStream && !after_nack && self.mishap(25);
+        let multiple = route == Route::OwnStream && !after_nack && self.fault_one_in(25);
         let multiple = multiple && self.calls[call].action == LeaseAction::Ack;
-        self.witness_call(call, multiple);
+        self.record_call(call, multiple);
         if route == Route::OwnStream {
-            self.on_stream(host, move |world| world.pass(call, multiple));
+            self.on_stream(driver, move |sim| sim.pass(call, multiple));
         } else if let Some(gateway) = self.any_gateway() {
-            let at = self.hop().max(self.gateways[gateway].frozen_until);
+            let at = self.arrival_time().max(self.gateways[gateway].frozen_until);
             // A nack is remembered for `max_hold` only, which a freeze can outlast.
             if !after_nack || at < self.now + seconds(5) {
-                self.at(at, move |world| world.route(gateway, call));
+                self.at(at, move |sim| sim.route(gateway, call));
             }
         }
         call
@@ -90,7 +91,7 @@ impl World {
     /// The call has reached a gateway, which routes it by the real rules.
     fn route(&mut self, gateway: usize, call: usize) {
         if !self.gateways[gateway].dead {
-            let id = self.referee.leases[self.calls[call].lease].id;
+            let id = self.history.leases[self.calls[call].lease].id;
             let action = &self.calls[call].action;
             let group = Routed::split(action, [Some(id)], gateway as u64).remove(0);
             let step = group.first_step(action, &self.scenario.policy);
@@ -105,11 +106,11 @@ impl World {
 
     fn take_step(&mut self, gateway: usize, call: usize, group: Routed, step: RouteStep) {
         match step {
-            RouteStep::AskSession(host) if self.hosts[host as usize].session.is_some() => {
+            RouteStep::AskSession(driver) if self.drivers[driver as usize].session.is_some() => {
                 self.pass(call, false)
             }
             RouteStep::AskIssuer(issuer) if !self.gateways[issuer as usize].dead => {
-                match self.mishap(10) {
+                match self.fault_one_in(10) {
                     true => self.take_answer(gateway, call, group, RouteAnswer::Silent),
                     false => self.send_to_replica(issuer, call),
                 }
@@ -120,9 +121,9 @@ impl World {
             RouteStep::AskStore(ops) if ops.is_empty() => {
                 self.take_answer(gateway, call, group, RouteAnswer::Stored(Some(Vec::new())))
             }
-            RouteStep::AskStore(ops) => self.ask_store(gateway, ops, move |world, replies| {
-                if world.now >= world.gateways[gateway].frozen_until {
-                    world.take_answer(gateway, call, group, RouteAnswer::Stored(replies.ok()));
+            RouteStep::AskStore(ops) => self.ask_store(gateway, ops, move |sim, replies| {
+                if sim.now >= sim.gateways[gateway].frozen_until {
+                    sim.take_answer(gateway, call, group, RouteAnswer::Stored(replies.ok()));
                 }
             }),
             RouteStep::Done { outcomes, notify } => {
@@ -133,7 +134,7 @@ impl World {
                 if self.calls[call].route != Route::Afterwards {
                     self.answered(call, vec![(group.leases[0], outcome)]);
                 }
-                if let Some((issuer, _)) = notify.filter(|_| !self.mishap(5)) {
+                if let Some((issuer, _)) = notify.filter(|_| !self.fault_one_in(5)) {
                     let action = self.calls[call].action.clone();
                     let told = self.new_call(Call {
                         action,
@@ -147,29 +148,29 @@ impl World {
     }
 
     fn send_to_replica(&mut self, replica: u64, call: usize) {
-        let at = self.hop();
-        self.at(at, move |world| world.route(replica as usize, call));
+        let at = self.arrival_time();
+        self.at(at, move |sim| sim.route(replica as usize, call));
     }
 
     fn pass(&mut self, call: usize, multiple: bool) {
         let Call { action, lease, route, .. } = &self.calls[call];
-        let lease = &self.referee.leases[*lease];
-        let (host, on_own_stream) = (lease.host, *route == Route::OwnStream);
+        let lease = &self.history.leases[*lease];
+        let (driver, on_own_stream) = (lease.driver, *route == Route::OwnStream);
         let request =
             Request { action: action.clone(), leases: vec![lease.id], multiple, on_own_stream };
-        self.calls[call].owed_by = Some(host);
-        self.tell(host, Event::Request { id: call as u64, request });
+        self.calls[call].owed_by = Some(driver);
+        self.tell(driver, Event::Request { id: call as u64, request });
     }
 
     pub fn answered_by(
         &mut self,
-        host: usize,
+        driver: usize,
         call: usize,
         outcomes: Vec<(LeaseId, LeaseOutcome)>,
     ) {
-        let owed = self.calls[call].owed_by.take() == Some(host);
+        let owed = self.calls[call].owed_by.take() == Some(driver);
         self.check(owed, format_args!("call {call} was answered twice"));
-        self.judge_slots(host, &outcomes);
+        self.check_slots(driver, &outcomes);
         if self.calls[call].route != Route::Afterwards {
             self.answered(call, outcomes);
         }
@@ -178,13 +179,13 @@ impl World {
     fn answered(&mut self, call: usize, outcomes: Vec<(LeaseId, LeaseOutcome)>) {
         for (id, outcome) in &outcomes {
             self.trace(format_args!("call {call}: {outcome:?}"));
-            self.judge_outcome(call, id, *outcome);
+            self.check_outcome(call, id, *outcome);
         }
         let decided = outcomes.iter().all(|(_, outcome)| outcome.code != Outcome::Unavailable);
         let (was_nack, lease) =
             (matches!(self.calls[call].action, LeaseAction::Nack(_)), self.calls[call].lease);
         self.calls[call].decided = decided;
-        if decided && was_nack && self.mishap(3) {
+        if decided && was_nack && self.fault_one_in(3) {
             self.send(lease, LeaseAction::Ack, Route::Unary, true);
         }
     }

@@ -1,4 +1,4 @@
-//! What goes wrong in the storm. Each fault ends by itself.
+//! The faults. Each fault ends by itself.
 
 use std::time::Duration;
 
@@ -7,43 +7,43 @@ use ackgate::lease::{Event, LeaseAction};
 use crate::{
     calls::Route,
     scenario::pick,
-    world::{World, millis},
+    simulation::{Simulation, millis},
 };
 
-type Fault = fn(&mut World, Duration) -> Option<()>;
+type Fault = fn(&mut Simulation, Duration) -> Option<()>;
 
 const FAULTS: [Fault; 17] = [
-    World::crash_gateway,
-    World::drain_gateway,
-    World::freeze_gateway,
-    World::cut_off_gateway,
-    World::stop_store,
-    World::wipe_store,
-    World::stop_broker,
-    World::block_moves,
-    World::lose_channel,
-    World::drop_connection,
-    World::freeze_worker,
-    World::change_flow,
-    World::congest,
-    World::squeeze_memory,
-    World::fill_room,
-    World::suspend_queue,
-    World::release_lease,
+    Simulation::crash_gateway,
+    Simulation::drain_gateway,
+    Simulation::freeze_gateway,
+    Simulation::cut_off_gateway,
+    Simulation::stop_store,
+    Simulation::wipe_store,
+    Simulation::stop_broker,
+    Simulation::block_copies,
+    Simulation::lose_channel,
+    Simulation::drop_connection,
+    Simulation::freeze_worker,
+    Simulation::change_flow,
+    Simulation::congest,
+    Simulation::limit_memory,
+    Simulation::fill_storage,
+    Simulation::pause_queue,
+    Simulation::release_lease,
 ];
 
-impl World {
+impl Simulation {
     /// A run draws on a few kinds of fault only, so that those meet often.
     pub fn plan_faults(&mut self) {
         let kinds: Vec<_> =
             (0..self.rng.usize(1..6)).map(|_| pick(&mut self.rng, &FAULTS)).collect();
-        let storm = self.scenario.storm.as_millis() as u64;
-        for _ in 0..self.rng.u64(..=storm.min(8)) {
+        let fault_period = self.scenario.fault_period.as_millis() as u64;
+        for _ in 0..self.rng.u64(..=fault_period.min(8)) {
             let fault = pick(&mut self.rng, &kinds);
             let length = millis(pick(&mut self.rng, &[50, 700, 700, 4000, 4000, 25_000]));
-            self.within(0..storm, move |world| {
-                world.referee.faults_end = world.referee.faults_end.max(world.now + length);
-                fault(world, length);
+            self.within(0..fault_period, move |sim| {
+                sim.history.faults_end = sim.history.faults_end.max(sim.now + length);
+                fault(sim, length);
             });
         }
     }
@@ -58,15 +58,15 @@ impl World {
     fn exit(&mut self, gateway: usize) {
         self.trace(format_args!("gateway {gateway} exits"));
         self.gateways[gateway].dead = true;
-        self.witness_trouble(|host| host.gateway == gateway);
-        for host in self.live_hosts() {
-            if self.hosts[host].gateway == gateway {
-                self.end_session(host);
+        self.record_outage(|driver| driver.gateway == gateway);
+        for driver in self.live_drivers() {
+            if self.drivers[driver].gateway == gateway {
+                self.end_session(driver);
             }
         }
         for call in 0..self.polls.len() {
-            if self.polls[call].open && self.hosts[self.polls[call].host].gateway == gateway {
-                self.hang_up(self.polls[call].worker);
+            if self.polls[call].open && self.drivers[self.polls[call].driver].gateway == gateway {
+                self.disconnect(self.polls[call].worker);
             }
         }
     }
@@ -76,11 +76,11 @@ impl World {
         self.gateways[gateway].draining = true;
         self.broadcast(gateway, Event::Drain);
         self.start_gateway();
-        self.after(timeout, move |world| {
-            world.gateways[gateway].dead = true;
-            world.witness_trouble(|host| host.gateway == gateway);
-            world.broadcast(gateway, Event::Abort);
-            world.within(10..1000, move |world| world.exit(gateway));
+        self.after(timeout, move |sim| {
+            sim.gateways[gateway].dead = true;
+            sim.record_outage(|driver| driver.gateway == gateway);
+            sim.broadcast(gateway, Event::Abort);
+            sim.within(10..1000, move |sim| sim.exit(gateway));
         });
         Some(())
     }
@@ -88,7 +88,7 @@ impl World {
     fn freeze_gateway(&mut self, length: Duration) -> Option<()> {
         let gateway = self.any_gateway()?;
         self.trace(format_args!("gateway {gateway} freezes for {length:?}"));
-        self.witness_trouble(|host| host.gateway == gateway);
+        self.record_outage(|driver| driver.gateway == gateway);
         let until = &mut self.gateways[gateway].frozen_until;
         *until = (self.now + length).max(*until);
         Some(())
@@ -106,7 +106,7 @@ impl World {
     fn wipe_store(&mut self, length: Duration) -> Option<()> {
         self.trace("the store forgets everything");
         self.store.records.clear();
-        self.referee.store_wiped(self.now);
+        self.history.store_wiped(self.now);
         self.stop_store(length / 4)
     }
 
@@ -116,23 +116,23 @@ impl World {
         Some(())
     }
 
-    fn block_moves(&mut self, length: Duration) -> Option<()> {
+    fn block_copies(&mut self, length: Duration) -> Option<()> {
         self.broker.blocked_until = self.broker.blocked_until.max(self.now + length);
         Some(())
     }
 
-    fn any_host(&mut self) -> Option<usize> {
-        let hosts = self.live_hosts();
-        self.rng.choice(hosts)
+    fn any_driver(&mut self) -> Option<usize> {
+        let drivers = self.live_drivers();
+        self.rng.choice(drivers)
     }
 
     fn any_stream(&mut self) -> Option<usize> {
-        self.workers[self.rng.usize(..self.workers.len())].host
+        self.workers[self.rng.usize(..self.workers.len())].driver
     }
 
     fn lose_channel(&mut self, _: Duration) -> Option<()> {
-        let host = self.any_host()?;
-        self.hosts[host].channel.map(|channel| self.close_channel(channel))
+        let driver = self.any_driver()?;
+        self.drivers[driver].channel.map(|channel| self.close_channel(channel))
     }
 
     fn drop_connection(&mut self, _: Duration) -> Option<()> {
@@ -140,7 +140,7 @@ impl World {
         if self.rng.bool() {
             self.kill_worker(worker)
         } else {
-            self.hang_up(worker)
+            self.disconnect(worker)
         }
         Some(())
     }
@@ -151,58 +151,57 @@ impl World {
     }
 
     fn change_flow(&mut self, length: Duration) -> Option<()> {
-        let host = self.any_stream()?;
-        let flow = move |world: &mut Self, prefetch, paused| {
-            world.on_stream(host, move |world| {
-                world.tell(host, Event::Flow { id: 0, prefetch, paused })
+        let driver = self.any_stream()?;
+        let flow = move |sim: &mut Self, prefetch, paused| {
+            sim.on_stream(driver, move |sim| {
+                sim.tell(driver, Event::Flow { id: 0, prefetch, paused })
             });
         };
         let (prefetch, pause) = (pick(&mut self.rng, &[None, Some(1), Some(4)]), self.rng.bool());
         flow(self, prefetch, pause.then_some(true));
-        self.after(length, move |world| flow(world, None, Some(false)));
+        self.after(length, move |sim| flow(sim, None, Some(false)));
         Some(())
     }
 
     fn congest(&mut self, length: Duration) -> Option<()> {
-        let host = self.any_stream()?;
-        let set = move |world: &mut Self, congested| {
-            world.stream(host).congested = congested;
-            world.hosts[host].excused_at = world.now;
-            world.tell(host, Event::Congested(congested));
+        let driver = self.any_stream()?;
+        let set = move |sim: &mut Self, congested| {
+            sim.stream(driver).congested = congested;
+            sim.drivers[driver].changed_at = sim.now;
+            sim.tell(driver, Event::Congested(congested));
         };
         set(self, true);
-        self.after(length, move |world| set(world, false));
+        self.after(length, move |sim| set(sim, false));
         Some(())
     }
 
-    fn squeeze_memory(&mut self, length: Duration) -> Option<()> {
-        let (host, bytes) = (self.any_host()?, pick(&mut self.rng, &[0, 200, 9000]));
-        self.tell(host, Event::Budget(bytes));
-        self.after(length, move |world| world.tell(host, Event::Budget(u64::MAX)));
+    fn limit_memory(&mut self, length: Duration) -> Option<()> {
+        let (driver, bytes) = (self.any_driver()?, pick(&mut self.rng, &[0, 200, 9000]));
+        self.tell(driver, Event::Budget(bytes));
+        self.after(length, move |sim| sim.tell(driver, Event::Budget(u64::MAX)));
         Some(())
     }
 
-    fn fill_room(&mut self, length: Duration) -> Option<()> {
+    fn fill_storage(&mut self, length: Duration) -> Option<()> {
         self.broker.no_room_until = self.broker.no_room_until.max(self.now + length);
         Some(())
     }
 
-    fn suspend_queue(&mut self, length: Duration) -> Option<()> {
-        let announce = |world: &mut Self| {
-            let suspended = world.now < world.referee.suspended_until;
-            world
-                .live_hosts()
+    fn pause_queue(&mut self, length: Duration) -> Option<()> {
+        let announce = |sim: &mut Self| {
+            let paused = sim.now < sim.history.paused_until;
+            sim.live_drivers()
                 .into_iter()
-                .for_each(|host| world.tell(host, Event::QueuePaused(suspended)));
+                .for_each(|driver| sim.tell(driver, Event::QueuePaused(paused)));
         };
-        self.referee.suspended_until = self.referee.suspended_until.max(self.now + length);
+        self.history.paused_until = self.history.paused_until.max(self.now + length);
         announce(self);
         self.after(length, announce);
         Some(())
     }
 
     fn release_lease(&mut self, _: Duration) -> Option<()> {
-        let lease = self.referee.leases.len().checked_sub(self.rng.usize(1..4))?;
+        let lease = self.history.leases.len().checked_sub(self.rng.usize(1..4))?;
         self.send(lease, LeaseAction::Release, Route::Unary, false);
         Some(())
     }

@@ -8,27 +8,27 @@ mod broker;
 mod calls;
 mod faults;
 mod gateway;
+mod history;
 mod progress;
-mod referee;
 mod safety;
 mod scenario;
+mod simulation;
 mod store;
 mod work;
 mod workers;
-mod world;
 
 use std::{collections::BTreeSet, env, panic, thread};
 
-use world::World;
+use simulation::Simulation;
 
 const SEEDS: u64 = 2000;
 
 /// A simulator that never reaches these would pass for the wrong reason.
-const SIGHTS: &str = "Ack:Ok Ack:Late Ack:Gone Ack:Unavailable Extend:Ok Extend:Gone Nack:Ok \
+const MUST_REACH: &str = "Ack:Ok Ack:Late Ack:Gone Ack:Unavailable Extend:Ok Extend:Gone Nack:Ok \
     Nack:Gone Release:Ok Expired BrokerLost ClaimLost Released Draining BrokerDown StoreDown \
     MemoryLimit Blocked AwaitingClient Paused Abandoned Duplicate Deferred Retried Rejected \
     AttemptsExhausted TooLarge Unreadable IdConflict multiple-ack suspect isolated \
-    Isolating placeholder worn \
+    Isolating placeholder near-delivery-limit \
     acked-after-its-gateway-died";
 
 fn setting(name: &str) -> Option<u64> {
@@ -37,17 +37,19 @@ fn setting(name: &str) -> Option<u64> {
 
 /// What the seeds reached, or the first that failed.
 fn run(seeds: impl Iterator<Item = u64>) -> Result<BTreeSet<String>, u64> {
-    let mut sights = BTreeSet::new();
+    let mut reached = BTreeSet::new();
     for seed in seeds {
-        sights.extend(panic::catch_unwind(|| World::run(seed, false).sights).map_err(|_| seed)?);
+        reached.extend(
+            panic::catch_unwind(|| Simulation::run(seed, false).reached).map_err(|_| seed)?,
+        );
     }
-    Ok(sights)
+    Ok(reached)
 }
 
 #[test]
 fn the_promises_hold_under_faults() {
     if let Some(seed) = setting("SIMULATOR_SEED") {
-        return drop(World::run(seed, true));
+        return drop(Simulation::run(seed, true));
     }
     let seeds = setting("SIMULATOR_SEEDS").unwrap_or(SEEDS);
     let threads = thread::available_parallelism().map_or(1, usize::from);
@@ -58,15 +60,16 @@ fn the_promises_hold_under_faults() {
     if let Some(seed) = results.iter().filter_map(|result| result.as_ref().err()).min() {
         panic!("replay it with: SIMULATOR_SEED={seed} cargo test --test simulator");
     }
-    let sights: BTreeSet<_> = results.into_iter().flatten().flatten().collect();
-    let missed: Vec<_> = SIGHTS.split(' ').filter(|sight| !sights.contains(*sight)).collect();
+    let reached: BTreeSet<_> = results.into_iter().flatten().flatten().collect();
+    let missed: Vec<_> =
+        MUST_REACH.split(' ').filter(|outcome| !reached.contains(*outcome)).collect();
     assert!(missed.is_empty(), "no seed reached {missed:?}");
 }
 
 #[test]
 fn a_seed_replays_exactly() {
     for seed in 0..10 {
-        let [first, second] = [seed; 2].map(|seed| World::run(seed, false));
+        let [first, second] = [seed; 2].map(|seed| Simulation::run(seed, false));
         assert_eq!((first.now, first.steps, first.rng), (second.now, second.steps, second.rng));
     }
 }

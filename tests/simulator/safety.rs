@@ -13,59 +13,59 @@ use ackgate::{
 use crate::{
     broker::{Delivery, Queued},
     calls::{Call, Route},
-    referee::Lease,
-    scenario::Nature,
-    world::{World, millis, seconds},
+    history::Lease,
+    scenario::Behaviour,
+    simulation::{Simulation, millis, seconds},
 };
 
-impl World {
+impl Simulation {
     /// The broker was told to forget this delivery.
-    pub fn judge_removal(&mut self, delivery: usize) {
-        let Delivery { queued, expendable, .. } = self.broker.deliveries[delivery];
+    pub fn check_removal(&mut self, delivery: usize) {
+        let Delivery { queued, may_be_removed, .. } = self.broker.deliveries[delivery];
         let any_body = self.scenario.policy.on_conflict == OnConflict::Drop;
         let duplicate = queued.meta.fingerprint.is_some_and(|fingerprint| {
-            let mut acks = self.referee.acks.iter();
+            let mut acks = self.history.acks.iter();
             acks.any(|(key, body, _)| {
                 *key == fingerprint.key && (any_body || *body == fingerprint.body)
             })
         });
         // A nack that the store forgot cannot stop the ack after it.
-        let unsure = queued.meta.fingerprint.is_some() && !self.referee.remembers(Time::ZERO);
+        let unsure = queued.meta.fingerprint.is_some() && !self.history.remembers(Time::ZERO);
         let acked_after_nack = || {
             self.calls.iter().any(|call| {
                 call.after_nack
-                    && self.referee.leases[call.lease].id.fingerprint == queued.meta.fingerprint
+                    && self.history.leases[call.lease].id.fingerprint == queued.meta.fingerprint
             })
         };
-        let allowed = expendable || duplicate || (unsure && acked_after_nack());
+        let allowed = may_be_removed || duplicate || (unsure && acked_after_nack());
         self.check(allowed, format_args!("promise 1: delivery {delivery} was acked, and is lost"));
     }
 
-    pub fn judge_rejection(&mut self, delivery: usize) {
+    pub fn check_rejection(&mut self, delivery: usize) {
         let allowed = self.scenario.policy.dead_letter == DeadLetterMode::Broker;
         self.check(
             allowed,
             format_args!("promise 1: delivery {delivery} was rejected, and is lost"),
         );
-        self.judge_dead_letter(delivery, None);
+        self.check_dead_letter(delivery, None);
     }
 
     /// The channel's other consumers are cancelled for this one.
-    pub fn judge_replacement(&mut self, channel: usize, id: ConsumerId) {
+    pub fn check_replacement(&mut self, channel: usize, id: ConsumerId) {
         let active = self.broker.consumers[0];
         let hands_over =
             self.scenario.single_active && active.channel == channel && active.id != id;
         self.check(!hands_over, "resizing handed the queue to its standby");
     }
 
-    pub fn judge_stop(&mut self, channel: usize) {
-        let host = &self.hosts[self.broker.channels[channel].host];
-        let is_open = host.stream.as_ref().is_some_and(|stream| !stream.closed);
-        let in_use = is_open && !self.gateways[host.gateway].draining;
+    pub fn check_stop(&mut self, channel: usize) {
+        let driver = &self.drivers[self.broker.channels[channel].driver];
+        let is_open = driver.stream.as_ref().is_some_and(|stream| !stream.closed);
+        let in_use = is_open && !self.gateways[driver.gateway].draining;
         self.check(!in_use, "an open stream's queue was left with no consumer");
     }
 
-    pub fn judge_copy(&mut self, delivery: usize, plan: &Republish) {
+    pub fn check_copy(&mut self, delivery: usize, plan: &Republish) {
         let (before, most) =
             (self.broker.deliveries[delivery].queued.meta, self.scenario.policy.retry.max_attempts);
         let counted = (before.failures..=before.failures + 1).contains(&plan.failures);
@@ -82,66 +82,69 @@ impl World {
             format_args!("promise 6: attempts are miscounted in {plan:?}"),
         );
         if let Destination::Dead(reason) = plan.to {
-            self.judge_dead_letter(delivery, Some(reason));
+            self.check_dead_letter(delivery, Some(reason));
         }
         if before.delivery_count >= 3 {
-            self.saw("worn");
+            self.reach("near-delivery-limit");
         }
     }
 
-    fn judge_dead_letter(&mut self, delivery: usize, reason: Option<DeadReason>) {
+    fn check_dead_letter(&mut self, delivery: usize, reason: Option<DeadReason>) {
         let Queued { message, meta } = self.broker.deliveries[delivery].queued;
-        let mut acks = self.referee.acks.iter();
+        let mut acks = self.history.acks.iter();
         let conflicts = meta
             .fingerprint
             .is_some_and(|it| acks.any(|(key, body, _)| *key == it.key && *body != it.body));
-        let deserved = match self.referee.messages[message].nature {
-            Nature::FailsAlways | Nature::KillsItsWorker => Some(DeadReason::AttemptsExhausted),
-            Nature::Rejected => Some(DeadReason::Rejected),
-            Nature::TooLarge => Some(DeadReason::TooLarge),
-            Nature::Unreadable => Some(DeadReason::Unreadable),
-            Nature::Good => conflicts.then_some(DeadReason::IdConflict),
-            Nature::FailsOnce => Some(DeadReason::AttemptsExhausted)
+        let expected = match self.history.messages[message].behaviour {
+            Behaviour::FailsAlways | Behaviour::KillsItsWorker => {
+                Some(DeadReason::AttemptsExhausted)
+            }
+            Behaviour::Rejected => Some(DeadReason::Rejected),
+            Behaviour::TooLarge => Some(DeadReason::TooLarge),
+            Behaviour::Unreadable => Some(DeadReason::Unreadable),
+            Behaviour::Good => conflicts.then_some(DeadReason::IdConflict),
+            Behaviour::FailsOnce => Some(DeadReason::AttemptsExhausted)
                 .filter(|_| self.scenario.policy.retry.max_attempts == 1),
-            Nature::Discarded => None,
+            Behaviour::Discarded => None,
         };
-        let just = deserved.is_some() && (reason.is_none() || reason == deserved);
+        let is_right = expected.is_some() && (reason.is_none() || reason == expected);
         let broken = format_args!("promise 6: delivery {delivery} was dead-lettered as {reason:?}");
-        self.check(just || !self.scenario.is_calm(), broken);
-        self.referee.messages[message].dead_lettered = true;
+        self.check(is_right || !self.scenario.has_no_faults(), broken);
+        self.history.messages[message].dead_lettered = true;
     }
 
     /// Returns the new lease, unless it is `auto_ack`.
-    pub fn judge_hand_out(
+    pub fn check_hand_out(
         &mut self,
-        host: usize,
+        driver: usize,
         worker: usize,
         options: &Arc<ConsumerOptions>,
         prefetch: u32,
         hand_out: HandOut<usize>,
     ) -> Option<usize> {
         let (delivery, now) = (hand_out.message, self.now);
-        let Delivery { queued, taken_up, is_missing, .. } = self.broker.deliveries[delivery];
+        let Delivery { queued, is_handled, is_missing, .. } = self.broker.deliveries[delivery];
         self.check(!is_missing, "a message was handed out with no body");
-        self.check(!taken_up, "promise 3: one delivery was taken up twice");
+        self.check(!is_handled, "promise 3: one delivery was taken up twice");
         self.check(hand_out.wire_bytes <= options.max_response_bytes, "a response is too large");
-        self.broker.deliveries[delivery].taken_up = true;
-        self.broker.deliveries[delivery].expendable = options.auto_ack;
-        self.referee.messages[queued.message].hand_outs += 1;
-        self.hosts[host].excused_at = now;
+        self.broker.deliveries[delivery].is_handled = true;
+        self.broker.deliveries[delivery].may_be_removed = options.auto_ack;
+        self.history.messages[queued.message].hand_outs += 1;
+        self.drivers[driver].changed_at = now;
         let id = hand_out.lease?;
-        self.judge_prefetch(host, options, prefetch, queued.meta);
-        self.judge_isolation(options, queued.meta);
-        let granted = self.referee.granted.get(&id.token).copied();
-        self.judge_exclusion(&id, granted);
+        self.check_prefetch(driver, options, prefetch, queued.meta);
+        self.check_isolation(options, queued.meta);
+        let granted = self.history.granted.get(&id.token).copied();
+        self.check_exclusion(&id, granted);
 
         let granted = granted.unwrap_or(now);
-        let prompt = now < granted + millis(10) && !self.is_troubled(self.hosts[host].gateway);
-        let channel = self.hosts[host].channel;
+        let prompt =
+            now < granted + millis(10) && !self.is_unavailable(self.drivers[driver].gateway);
+        let channel = self.drivers[driver].channel;
         let lease = Lease {
             id,
             delivery,
-            host,
+            driver,
             channel,
             worker,
             options: options.clone(),
@@ -153,25 +156,25 @@ impl World {
             over: id.fingerprint.is_none()
                 && channel.is_none_or(|it| self.broker.channels[it].closed),
             nacked: false,
-            forgotten: id.fingerprint.is_some() && !self.referee.remembers(granted),
+            forgotten: id.fingerprint.is_some() && !self.history.remembers(granted),
         };
-        let index = self.referee.leases.len();
+        let index = self.history.leases.len();
         self.trace(format_args!("lease {index} is {}, of delivery {delivery}", id.token));
-        self.referee.leases.push(lease);
-        let reused = self.referee.by_token.insert(id.token, index).is_some();
+        self.history.leases.push(lease);
+        let reused = self.history.by_token.insert(id.token, index).is_some();
         self.check(!reused, "promise 5: a token was used twice");
         Some(index)
     }
 
-    fn judge_prefetch(
+    fn check_prefetch(
         &mut self,
-        host: usize,
+        driver: usize,
         options: &ConsumerOptions,
         prefetch: u32,
         meta: MessageMeta,
     ) {
-        let held = self.referee.leases.iter().filter(|lease| {
-            lease.host == host
+        let held = self.history.leases.iter().filter(|lease| {
+            lease.driver == driver
                 && lease.options.worker_id == options.worker_id
                 && lease.lasts(self.now)
         });
@@ -183,77 +186,85 @@ impl World {
         self.check(held.len() < prefetch as usize && fits, "promise 4: prefetch was exceeded");
         if meta.suspect {
             self.check(held.iter().all(|meta| !meta.suspect), "promise 6: two suspects at once");
-            self.saw("suspect");
+            self.reach("suspect");
         }
     }
 
-    fn judge_isolation(&mut self, options: &ConsumerOptions, meta: MessageMeta) {
-        let leases = self.referee.leases.iter();
+    fn check_isolation(&mut self, options: &ConsumerOptions, meta: MessageMeta) {
+        let leases = self.history.leases.iter();
         let mut held =
             leases.filter(|it| it.options.worker_id == options.worker_id && it.lasts(self.now));
-        let in_company = held.any(|lease| {
+        let is_not_alone = held.any(|lease| {
             meta.isolated || self.broker.deliveries[lease.delivery].queued.meta.isolated
         });
         // Replicas that cannot reach each other cannot tell.
-        self.check(!in_company || !self.scenario.is_calm(), "promise 6: a suspect is not alone");
+        self.check(
+            !is_not_alone || !self.scenario.has_no_faults(),
+            "promise 6: a suspect is not alone",
+        );
         if meta.isolated {
-            self.saw("isolated");
+            self.reach("isolated");
         }
     }
 
-    fn judge_exclusion(&self, id: &LeaseId, granted: Option<Time>) {
-        let Some(fingerprint) = id.fingerprint.filter(|_| !self.referee.waived) else { return };
+    fn check_exclusion(&self, id: &LeaseId, granted: Option<Time>) {
+        let Some(fingerprint) = id.fingerprint.filter(|_| !self.history.waived) else { return };
         self.check(granted.is_some(), "promise 3: a keyed message was handed out with no claim");
-        if granted.is_some_and(|granted| self.referee.remembers(granted)) {
+        if granted.is_some_and(|granted| self.history.remembers(granted)) {
             let done =
-                self.referee.done.get(&fingerprint.key).is_some_and(|at| Some(*at) < granted);
+                self.history.done.get(&fingerprint.key).is_some_and(|at| Some(*at) < granted);
             self.check(!done, "promise 2: a message was handed out after its ack");
-            let rival = self.referee.leases.iter().position(|lease| {
+            let other_lease = self.history.leases.iter().position(|lease| {
                 lease.id.fingerprint.is_some_and(|other| other.key == fingerprint.key)
                     && lease.lasts(self.now)
             });
-            self.check(rival.is_none(), format_args!("promise 3: lease {rival:?} still lasts"));
+            self.check(
+                other_lease.is_none(),
+                format_args!("promise 3: lease {other_lease:?} still lasts"),
+            );
         }
     }
 
-    pub fn judge_revocation(&mut self, leases: &[LeaseId], reason: RevokeReason) {
-        self.saw(reason);
+    pub fn check_revocation(&mut self, leases: &[LeaseId], reason: RevokeReason) {
+        self.reach(reason);
         for id in leases {
-            let index = self.referee.by_token[&id.token];
-            let early = self.referee.leases[index].lasts(self.now) && !self.referee.waived;
+            let index = self.history.by_token[&id.token];
+            let early = self.history.leases[index].lasts(self.now) && !self.history.waived;
             self.check(!early, format_args!("promise 3: lease {index} was cut short: {reason:?}"));
-            self.referee.leases[index].over = true;
+            self.history.leases[index].over = true;
         }
     }
 
-    pub fn judge_outcome(
+    pub fn check_outcome(
         &mut self,
         call: usize,
         id: &LeaseId,
         LeaseOutcome { code: outcome, time_left }: LeaseOutcome,
     ) {
-        let (index, now) = (self.referee.by_token[&id.token], self.now);
+        let (index, now) = (self.history.by_token[&id.token], self.now);
         let Call { ref action, route, sent, after_nack, .. } = self.calls[call];
-        let (action, lease) = (action.clone(), &self.referee.leases[index]);
-        let (key, host) = (id.fingerprint.map(|fingerprint| fingerprint.key), lease.host);
-        let reliable = key.is_some() && self.referee.remembers(Time::ZERO);
-        let rival_acked =
-            self.referee.acks.iter().any(|(it, _, token)| Some(*it) == key && *token != id.token);
+        let (action, lease) = (action.clone(), &self.history.leases[index]);
+        let (key, driver) = (id.fingerprint.map(|fingerprint| fingerprint.key), lease.driver);
+        let reliable = key.is_some() && self.history.remembers(Time::ZERO);
+        let acked_by_another =
+            self.history.acks.iter().any(|(it, _, token)| Some(*it) == key && *token != id.token);
         let wrong = match (&action, outcome) {
             (LeaseAction::Ack, Outcome::Ok | Outcome::Late) if after_nack => {
-                reliable && !rival_acked && !self.was_acked(id)
+                reliable && !acked_by_another && !self.was_acked(id)
             }
             (LeaseAction::Ack, Outcome::Gone) => reliable && !lease.nacked,
             (LeaseAction::Ack, Outcome::Late) => {
-                reliable && !rival_acked && !lease.nacked && lease.is_in_time(now)
+                reliable && !acked_by_another && !lease.nacked && lease.is_in_time(now)
             }
-            (LeaseAction::Extend(_), Outcome::Gone) => reliable && !rival_acked && lease.lasts(now),
+            (LeaseAction::Extend(_), Outcome::Gone) => {
+                reliable && !acked_by_another && lease.lasts(now)
+            }
             _ => false,
         };
         self.check(!wrong, format_args!("promise 3: {action:?} of lease {index} was {outcome:?}"));
 
-        let dropped = self.hosts[host].stream.as_ref().is_some_and(|stream| stream.closed);
-        let lease = &mut self.referee.leases[index];
+        let dropped = self.drivers[driver].stream.as_ref().is_some_and(|stream| stream.closed);
+        let lease = &mut self.history.leases[index];
         match (time_left, route) {
             (Some(_), Route::OwnStream) if dropped || lease.options.length.is_none() => {}
             (Some(left), Route::OwnStream) => lease.deadline = lease.deadline.max(now + left),
@@ -262,18 +273,18 @@ impl World {
         }
         if let (LeaseAction::Ack, Outcome::Ok | Outcome::Late, Some(key)) = (&action, outcome, key)
         {
-            if self.referee.remembers(sent) {
-                self.referee.done.entry(key).or_insert(now);
+            if self.history.remembers(sent) {
+                self.history.done.entry(key).or_insert(now);
             }
-            if outcome == Outcome::Ok && self.gateways[self.hosts[host].gateway].dead {
-                self.saw("acked-after-its-gateway-died");
+            if outcome == Outcome::Ok && self.gateways[self.drivers[driver].gateway].dead {
+                self.reach("acked-after-its-gateway-died");
             }
         }
         let action = format!("{action:?}");
-        self.saw(format_args!("{}:{outcome:?}", action.split('(').next().unwrap()));
+        self.reach(format_args!("{}:{outcome:?}", action.split('(').next().unwrap()));
     }
 
     fn was_acked(&self, id: &LeaseId) -> bool {
-        self.referee.acks.iter().any(|(.., token)| *token == id.token)
+        self.history.acks.iter().any(|(.., token)| *token == id.token)
     }
 }

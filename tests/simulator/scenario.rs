@@ -9,7 +9,7 @@ use fastrand::Rng;
 
 use crate::{
     broker::Queued,
-    world::{World, millis, seconds},
+    simulation::{Simulation, millis, seconds},
 };
 
 pub const MAX_RESPONSE_BYTES: u64 = 10_000;
@@ -21,7 +21,7 @@ pub struct Scenario {
     pub gateways: usize,
     pub workers: usize,
     /// Faults start, and workers misbehave, until this moment.
-    pub storm: Time,
+    pub fault_period: Time,
     /// Many small messages, and workers that take them in bulk.
     pub bulk: bool,
     pub single_active: bool,
@@ -36,7 +36,7 @@ pub struct Scenario {
 
 /// What becomes of a message at a worker.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Nature {
+pub enum Behaviour {
     Good,
     FailsOnce,
     FailsAlways,
@@ -79,7 +79,7 @@ impl Scenario {
             },
             gateways: rng.usize(1..=3),
             workers: rng.usize(1..=4),
-            storm: seconds(pick(rng, &[0, 3, 8, 20, 20])),
+            fault_period: seconds(pick(rng, &[0, 3, 8, 20, 20])),
             bulk: rng.u32(..25) == 0,
             single_active,
             one_consumer: !single_active && rng.u32(..10) == 0,
@@ -90,16 +90,16 @@ impl Scenario {
     }
 
     /// Nothing goes wrong but the messages themselves, so their attempts can be counted exactly.
-    pub fn is_calm(&self) -> bool {
-        self.storm.is_zero()
+    pub fn has_no_faults(&self) -> bool {
+        self.fault_period.is_zero()
     }
 
     pub fn last_publication(&self) -> Duration {
-        self.storm.max(seconds(2))
+        self.fault_period.max(seconds(2))
     }
 }
 
-impl World {
+impl Simulation {
     pub fn plan_publications(&mut self) {
         let count = if self.scenario.bulk { 160 } else { self.rng.usize(4..24) };
         let (mut at, mut killers) = (Time::ZERO, 0);
@@ -108,49 +108,54 @@ impl World {
             if self.one_in(if self.scenario.bulk { 100 } else { 4 }) {
                 at = millis(self.rng.u64(..latest));
             }
-            let mut nature = self.choose_nature();
-            killers += u32::from(nature == Nature::KillsItsWorker);
-            if nature == Nature::KillsItsWorker && killers > 3 {
-                nature = Nature::Good;
+            let mut behaviour = self.choose_behaviour();
+            killers += u32::from(behaviour == Behaviour::KillsItsWorker);
+            if behaviour == Behaviour::KillsItsWorker && killers > 3 {
+                behaviour = Behaviour::Good;
             }
             let fingerprint = Fingerprint { key: [key as u8; 12], body: 0 };
             let fingerprint = (self.rng.u32(..10) < self.scenario.keyed).then_some(fingerprint);
-            self.plan_publication(at, nature, fingerprint);
-            if nature == Nature::Good && self.one_in(4) {
+            self.plan_publication(at, behaviour, fingerprint);
+            if behaviour == Behaviour::Good && self.one_in(4) {
                 let body = self.one_in(4).into();
                 let later = millis(pick(&mut self.rng, &[0, 20, 500, latest]));
                 let again = (at + later).min(millis(latest));
                 self.plan_publication(
                     again,
-                    nature,
+                    behaviour,
                     fingerprint.map(|fingerprint| Fingerprint { body, ..fingerprint }),
                 );
             }
         }
     }
 
-    fn choose_nature(&mut self) -> Nature {
+    fn choose_behaviour(&mut self) -> Behaviour {
         match self.rng.u32(..if self.scenario.bulk { 300 } else { 30 }) {
-            0 | 1 => Nature::FailsOnce,
-            2 => Nature::FailsAlways,
-            3 => Nature::Rejected,
-            4 => Nature::Discarded,
-            5 => Nature::KillsItsWorker,
-            6 if self.rng.bool() => Nature::TooLarge,
-            6 => Nature::Unreadable,
-            _ => Nature::Good,
+            0 | 1 => Behaviour::FailsOnce,
+            2 => Behaviour::FailsAlways,
+            3 => Behaviour::Rejected,
+            4 => Behaviour::Discarded,
+            5 => Behaviour::KillsItsWorker,
+            6 if self.rng.bool() => Behaviour::TooLarge,
+            6 => Behaviour::Unreadable,
+            _ => Behaviour::Good,
         }
     }
 
-    fn plan_publication(&mut self, at: Time, nature: Nature, fingerprint: Option<Fingerprint>) {
-        let body_bytes = match nature {
-            Nature::TooLarge => MAX_RESPONSE_BYTES,
+    fn plan_publication(
+        &mut self,
+        at: Time,
+        behaviour: Behaviour,
+        fingerprint: Option<Fingerprint>,
+    ) {
+        let body_bytes = match behaviour {
+            Behaviour::TooLarge => MAX_RESPONSE_BYTES,
             _ if self.scenario.bulk => 10,
             _ => pick(&mut self.rng, &[0, 100, 100, 4000]),
         };
-        let (wire_bytes, unreadable) = (body_bytes + 50, nature == Nature::Unreadable);
+        let (wire_bytes, unreadable) = (body_bytes + 50, behaviour == Behaviour::Unreadable);
         // Some were already taken and given back by other consumers.
-        let delivery_count = if self.mishap(15) { self.rng.u32(1..10) } else { 0 };
+        let delivery_count = if self.fault_one_in(15) { self.rng.u32(1..10) } else { 0 };
         let redelivered = delivery_count > 0;
         let meta = MessageMeta {
             fingerprint,
@@ -160,7 +165,7 @@ impl World {
             ..MessageMeta::default()
         };
         let meta = MessageMeta { delivery_count, redelivered, ..meta };
-        let message = self.referee.publish(nature);
-        self.at(at, move |world| world.enqueue(Queued { message, meta }));
+        let message = self.history.publish(behaviour);
+        self.at(at, move |sim| sim.enqueue(Queued { message, meta }));
     }
 }

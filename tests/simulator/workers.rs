@@ -11,7 +11,7 @@ use ackgate::{
 use crate::{
     gateway::Stream,
     scenario::{MAX_RESPONSE_BYTES, pick},
-    world::{Wire, World, millis, seconds},
+    simulation::{Simulation, Wire, millis, seconds},
 };
 
 pub struct Worker {
@@ -20,20 +20,20 @@ pub struct Worker {
     /// Counts its deaths.
     pub life: u32,
     pub frozen_until: Time,
-    pub host: Option<usize>,
+    pub driver: Option<usize>,
     polls: bool,
 }
 
 pub struct PollCall {
     pub worker: usize,
-    pub host: usize,
+    pub driver: usize,
     pub poll: Poll,
     pub sent: Time,
     pub open: bool,
 }
 
-impl World {
-    pub fn hire_worker(&mut self) {
+impl Simulation {
+    pub fn start_worker(&mut self) {
         let (worker, polls) = (self.workers.len(), self.one_in(3) && !self.scenario.single_active);
         let length =
             Some(seconds(pick(&mut self.rng, &[1, 3]))).filter(|_| polls || self.rng.bool());
@@ -49,7 +49,7 @@ impl World {
         };
         let prefetch = if self.scenario.bulk { 80 } else { pick(&mut self.rng, &[1, 2, 3, 5, 20]) };
         let (options, frozen_until) = (Arc::new(options), Time::ZERO);
-        self.workers.push(Worker { options, prefetch, life: 0, frozen_until, host: None, polls });
+        self.workers.push(Worker { options, prefetch, life: 0, frozen_until, driver: None, polls });
         self.connect_soon(worker);
     }
 
@@ -61,14 +61,14 @@ impl World {
         step: impl FnOnce(&mut Self) + 'static,
     ) {
         let life = self.workers[worker].life;
-        self.after(delay, move |world| world.when_thawed(worker, life, Box::new(step)));
+        self.after(delay, move |sim| sim.when_thawed(worker, life, Box::new(step)));
     }
 
     fn when_thawed(&mut self, worker: usize, life: u32, step: Box<dyn FnOnce(&mut Self)>) {
         match self.workers[worker].frozen_until {
             _ if self.workers[worker].life != life => {}
             until if self.now < until => {
-                self.at(until, move |world| world.when_thawed(worker, life, step))
+                self.at(until, move |sim| sim.when_thawed(worker, life, step))
             }
             _ => step(self),
         }
@@ -76,11 +76,11 @@ impl World {
 
     fn connect_soon(&mut self, worker: usize) {
         let delay = millis(self.rng.u64(..400));
-        self.as_worker(worker, delay, move |world| world.connect(worker));
+        self.as_worker(worker, delay, move |sim| sim.connect(worker));
     }
 
     fn connect(&mut self, worker: usize) {
-        let Some(gateway) = self.any_gateway().filter(|_| !self.referee.closing) else {
+        let Some(gateway) = self.any_gateway().filter(|_| !self.history.closing) else {
             return self.connect_soon(worker);
         };
         let Worker { ref options, prefetch, polls, .. } = self.workers[worker];
@@ -97,7 +97,7 @@ impl World {
             closed: false,
             to_gateway: Wire::default(),
         };
-        self.workers[worker].host = Some(self.start_session(gateway, Some((stream, prefetch))));
+        self.workers[worker].driver = Some(self.start_session(gateway, Some((stream, prefetch))));
     }
 
     pub fn kill_worker(&mut self, worker: usize) {
@@ -105,68 +105,68 @@ impl World {
         let worker_id = self.workers[worker].options.worker_id;
         for part in 0..self.workers.len() {
             if self.workers[part].options.worker_id == worker_id {
-                self.hang_up(part);
+                self.disconnect(part);
                 self.workers[part].life += 1;
                 self.connect_soon(part);
             }
         }
     }
 
-    pub fn hang_up(&mut self, worker: usize) {
+    pub fn disconnect(&mut self, worker: usize) {
         for call in 0..self.polls.len() {
             if self.polls[call].worker == worker && self.polls[call].open {
-                self.post(self.polls[call].host, Event::PollCancelled { id: call as u64 });
+                self.post(self.polls[call].driver, Event::PollCancelled { id: call as u64 });
                 self.polls[call].open = false;
                 self.connect_soon(worker);
             }
         }
-        if let Some(host) = self.workers[worker].host {
-            self.witness_drop(host);
-            let by_client = self.mishap(2);
-            let at = self.hop();
-            let at = self.stream(host).to_gateway.carry(at);
-            self.at(at, move |world| world.tell(host, Event::Dropped { by_client }));
-            self.stream_closed(host);
+        if let Some(driver) = self.workers[worker].driver {
+            self.record_drop(driver);
+            let by_client = self.fault_one_in(2);
+            let at = self.arrival_time();
+            let at = self.stream(driver).to_gateway.carry(at);
+            self.at(at, move |sim| sim.tell(driver, Event::Dropped { by_client }));
+            self.stream_closed(driver);
         }
     }
 
-    pub fn stream_closed(&mut self, host: usize) {
-        if let Some(stream) = self.hosts[host].stream.as_mut().filter(|stream| !stream.closed) {
+    pub fn stream_closed(&mut self, driver: usize) {
+        if let Some(stream) = self.drivers[driver].stream.as_mut().filter(|stream| !stream.closed) {
             stream.closed = true;
             let worker = stream.worker;
-            self.reconnect(worker, host);
+            self.reconnect(worker, driver);
         }
     }
 
     fn reconnect(&mut self, worker: usize, from: usize) {
-        if self.workers[worker].host.take_if(|host| *host == from).is_some() {
+        if self.workers[worker].driver.take_if(|driver| *driver == from).is_some() {
             self.connect_soon(worker);
         }
     }
 
     /// Sends a request on a stream.
-    pub fn on_stream(&mut self, host: usize, arrive: impl FnOnce(&mut Self) + 'static) {
-        let at = self.hop();
-        let at = self.stream(host).to_gateway.carry(at);
-        self.at(at, move |world| {
-            world.tell(host, Event::Heard);
-            arrive(world);
+    pub fn on_stream(&mut self, driver: usize, arrive: impl FnOnce(&mut Self) + 'static) {
+        let at = self.arrival_time();
+        let at = self.stream(driver).to_gateway.carry(at);
+        self.at(at, move |sim| {
+            sim.tell(driver, Event::Heard);
+            arrive(sim);
         });
     }
 
-    pub fn noticed(&mut self, host: usize, state: StreamState) {
-        self.saw(state);
-        self.hosts[host].excused_at = self.now;
-        self.stream(host).state = state;
-        let worker = self.stream(host).worker;
+    pub fn noticed(&mut self, driver: usize, state: StreamState) {
+        self.reach(state);
+        self.drivers[driver].changed_at = self.now;
+        self.stream(driver).state = state;
+        let worker = self.stream(driver).worker;
         if state == StreamState::AwaitingClient {
-            self.as_worker(worker, seconds(1), move |world| world.on_stream(host, |_| {}));
+            self.as_worker(worker, seconds(1), move |sim| sim.on_stream(driver, |_| {}));
         }
     }
 
-    pub fn delivered(&mut self, host: usize, hand_outs: Vec<HandOut<usize>>) {
+    pub fn delivered(&mut self, driver: usize, hand_outs: Vec<HandOut<usize>>) {
         let Stream { worker, ref options, prefetch, paused, state, closed, .. } =
-            *self.stream(host);
+            *self.stream(driver);
         let options = options.clone();
         self.check(prefetch.is_some() && !paused, "promise 4: a delivery to a paused stream");
         let stopped = matches!(state, StreamState::Draining | StreamState::Paused);
@@ -176,10 +176,10 @@ impl World {
         );
         for hand_out in hand_outs {
             if let Some(lease) =
-                self.judge_hand_out(host, worker, &options, prefetch.unwrap(), hand_out)
+                self.check_hand_out(driver, worker, &options, prefetch.unwrap(), hand_out)
             {
                 match closed {
-                    true => self.witness_drop(host),
+                    true => self.record_drop(driver),
                     false => self.start_work(lease),
                 }
             }
@@ -187,31 +187,31 @@ impl World {
     }
 
     fn poll(&mut self, worker: usize, gateway: usize) {
-        let host =
-            self.gateways[gateway].poll_host.unwrap_or_else(|| self.start_session(gateway, None));
-        self.gateways[gateway].poll_host = Some(host);
+        let driver =
+            self.gateways[gateway].poll_driver.unwrap_or_else(|| self.start_session(gateway, None));
+        self.gateways[gateway].poll_driver = Some(driver);
         let Worker { ref options, prefetch, .. } = self.workers[worker];
         let max_messages = if self.scenario.bulk { 35 } else { pick(&mut self.rng, &[1, 3, 10]) };
         let wait = millis(pick(&mut self.rng, &[0, 300, 5000, 20_000]));
         let poll = Poll { options: options.clone(), prefetch, max_messages, wait };
-        self.tell(host, Event::Poll { id: self.polls.len() as u64, poll: poll.clone() });
-        self.polls.push(PollCall { worker, host, poll, sent: self.now, open: true });
+        self.tell(driver, Event::Poll { id: self.polls.len() as u64, poll: poll.clone() });
+        self.polls.push(PollCall { worker, driver, poll, sent: self.now, open: true });
     }
 
     pub fn polled(&mut self, call: usize, result: Result<Vec<HandOut<usize>>, Error>) {
         let was_open = std::mem::replace(&mut self.polls[call].open, false);
-        let PollCall { worker, host, ref poll, .. } = self.polls[call];
+        let PollCall { worker, driver, ref poll, .. } = self.polls[call];
         let Poll { options, prefetch, max_messages, .. } = poll.clone();
-        self.hosts[host].excused_at = self.now;
+        self.drivers[driver].changed_at = self.now;
         if result.as_ref().is_ok_and(Vec::is_empty) {
-            self.judge_empty_answer(call);
+            self.check_empty_answer(call);
         }
         let hand_outs = result.unwrap_or_default();
         let bytes: u64 = hand_outs.iter().map(|hand_out| hand_out.wire_bytes).sum();
         let fits = hand_outs.len() <= max_messages as usize && bytes <= MAX_RESPONSE_BYTES;
         self.check(fits, "promise 4: a call got more than it asked for");
         for hand_out in hand_outs {
-            match self.judge_hand_out(host, worker, &options, prefetch, hand_out) {
+            match self.check_hand_out(driver, worker, &options, prefetch, hand_out) {
                 Some(lease) if was_open => self.start_work(lease),
                 _ => {}
             }

@@ -96,8 +96,8 @@ impl Broker {
     async fn trim_regularly(&self) {
         let quotas = &self.dialer.quotas;
         loop {
-            let to_error = tokio::time::timeout(TRIM_INTERVAL, quotas.out_of_channels.notified());
-            let idle_for = match to_error.await {
+            let refused = tokio::time::timeout(TRIM_INTERVAL, quotas.out_of_channels.notified());
+            let idle_for = match refused.await {
                 Ok(()) => Duration::ZERO,
                 Err(_) if quotas.channels_are_scarce() => TRIM_INTERVAL,
                 Err(_) => IDLE_LIMIT,

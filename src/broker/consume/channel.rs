@@ -78,7 +78,7 @@ impl ConsumerChannel {
         let (may_auto_delete, one_consumer) = (own.traits.may_auto_delete, own.max_consumers == 1);
         report(vec![Event::Opened { may_auto_delete, one_consumer }]);
         let connection = own.connection.clone();
-        let mut intake = Self {
+        let mut channel = Self {
             tap: connection.taps.open(own.channel.id(), storage.clone()),
             reader: broker.reader(queue, dedup_key).into(),
             consumers: Vec::new(),
@@ -88,18 +88,18 @@ impl ConsumerChannel {
             own,
         };
         let served = tokio::select! {
-            served = intake.serve(&mut commands, &report) => served,
+            served = channel.serve(&mut commands, &report) => served,
             () = connection.closed() => Err(errors::unavailable("the connection closed")),
         };
         if let Err(mut why) = served {
-            intake.broker.forget_traits(&intake.reader.queue);
+            channel.broker.forget_traits(&channel.reader.queue);
             if let Error::Unavailable(text) = &mut why {
-                text.push_str(&format!(" (reading queue '{}')", intake.reader.queue));
+                text.push_str(&format!(" (reading queue '{}')", channel.reader.queue));
             }
             report(vec![Event::Lost(why)]);
         }
-        timeout(CALL_TIMEOUT, intake.finish_settling()).await.ok();
-        intake.own.close().await;
+        timeout(CALL_TIMEOUT, channel.finish_settling()).await.ok();
+        channel.own.close().await;
     }
 
     async fn serve(

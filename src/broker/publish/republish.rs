@@ -226,7 +226,7 @@ impl<'a> Republishing<'a> {
             (0..copies.len()).filter(|index| sent[*index] == Sent::Unroutable).collect();
         let mut undeclared = None;
         if !returned.is_empty() && !target.is_exchange() {
-            match broker.create_target(queue, target).await {
+            match broker.declare_missing_target(queue, target).await {
                 Ok(()) => {
                     let again = returned.iter().map(|index| &copies[*index]).collect();
                     let again = self.publish(target, again).await?;

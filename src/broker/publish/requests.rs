@@ -88,8 +88,8 @@ impl Broker {
             Some(checked) => (checked?, true),
         };
 
-        let to_error = |message| refusals.get(&Route::of(message)).cloned().map(Sent::Refused);
-        let mut results: Vec<Option<Sent>> = messages.iter().map(to_error).collect();
+        let refusal = |message| refusals.get(&Route::of(message)).cloned().map(Sent::Refused);
+        let mut results: Vec<Option<Sent>> = messages.iter().map(refusal).collect();
         let allowed: Vec<_> =
             (0..messages.len()).filter(|index| results[*index].is_none()).collect();
         let is_plain = |index: &usize| {

@@ -76,7 +76,7 @@ impl Target<'_> {
 
 impl Broker {
     /// Declares a target that is missing. No copy goes to it until the broker has saved it.
-    pub(in crate::broker) async fn create_target(
+    pub(in crate::broker) async fn declare_missing_target(
         &self,
         queue: &str,
         target: Target<'_>,

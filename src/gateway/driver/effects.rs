@@ -28,7 +28,7 @@ impl Driver {
         match effect {
             Effect::Open => self.open_channel(),
             Effect::Settle(settlements) => self.command(Command::Settle(settlements)),
-            Effect::Command(order) => self.command(Command::Consumer(order)),
+            Effect::Command(command) => self.command(Command::Consumer(command)),
             Effect::Store(ops) => {
                 let (gateway, scope) = (self.gateway.clone(), queue.scope);
                 self.storing = Some(

@@ -30,13 +30,13 @@ pub(in crate::broker) struct PooledChannel<'a> {
     hold: Mutex<Option<Reservation<'a>>>,
 }
 
-/// What a loan keeps from other borrowers.
+/// What a borrowed channel keeps from other borrowers.
 pub(super) enum Reservation<'a> {
     Pooled { checkout: Checkout<'a>, _permit: SemaphorePermit<'a> },
     Dedicated { _standby: Option<Standby<'a>>, _permit: SemaphorePermit<'a> },
 }
 
-/// Counts a channel as lent until it is dropped.
+/// Counts a channel as borrowed until it is dropped.
 pub(super) struct Checkout<'a> {
     pub pool: &'a Pool,
     pub mode: Mode,
@@ -47,7 +47,7 @@ pub(super) struct Checkout<'a> {
 impl Drop for Checkout<'_> {
     fn drop(&mut self) {
         let mut state = self.pool.state.lock();
-        state.lent[self.mode as usize] -= 1;
+        state.borrowed[self.mode as usize] -= 1;
         if let Some((channel, member)) = self.returned.take().zip(self.member.take())
             && state.members.iter().any(|known| Arc::ptr_eq(known, &member))
         {
@@ -75,7 +75,7 @@ impl<'a> BorrowedChannel<'a> {
         }
     }
 
-    /// Opens another channel on a connection that was borrowed apart.
+    /// Opens another channel on a connection that was borrowed as a dedicated one.
     pub async fn reopen(&mut self) -> Result<(), Error> {
         self.channel.channel = self.connection.channel().await?;
         super::select(&self.channel, self.channel.mode).await

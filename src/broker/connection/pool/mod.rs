@@ -1,4 +1,4 @@
-//! Channels lent out one borrower at a time, so that an error on one is that borrower's alone.
+//! Channels that are lent to one borrower at a time, so that an error on one is that borrower's alone.
 
 mod borrowed;
 
@@ -67,7 +67,7 @@ struct State {
     /// The one that came back last is last.
     idle: Vec<Idle>,
     /// For each mode.
-    lent: [usize; MODES],
+    borrowed: [usize; MODES],
     growth_refused: Option<Instant>,
 }
 
@@ -88,7 +88,7 @@ impl State {
     }
 
     fn channels(&self, mode: Mode) -> usize {
-        self.lent[mode as usize] + self.idle.iter().filter(|idle| idle.mode == mode).count()
+        self.borrowed[mode as usize] + self.idle.iter().filter(|idle| idle.mode == mode).count()
     }
 }
 
@@ -196,13 +196,13 @@ impl Pool {
         let mut state = self.state.lock();
         state.drop_closed();
         let index = state.idle.iter().rposition(|idle| idle.mode == mode)?;
-        state.lent[mode as usize] += 1;
+        state.borrowed[mode as usize] += 1;
         Some(state.idle.remove(index))
     }
 
     fn should_grow(&self, mode: Mode, asked: Instant) -> bool {
         let state = self.state.lock();
-        state.lent[mode as usize] == 0
+        state.borrowed[mode as usize] == 0
             || (state.growth_refused.is_none_or(|at| at.elapsed() > GROWTH_PAUSE)
                 && (mode != Mode::Plain || asked.elapsed() >= PLAIN_WAIT))
     }
@@ -231,9 +231,9 @@ impl Pool {
 
     fn wanted(&self, mode: Mode) -> Wanted {
         let state = self.state.lock();
-        let own = state.lent[mode as usize];
+        let own = state.borrowed[mode as usize];
         let borrowers = MAX_CHANNELS - self.permits.available_permits();
-        let waiting = borrowers.saturating_sub(state.lent.iter().sum());
+        let waiting = borrowers.saturating_sub(state.borrowed.iter().sum());
         let most = match self.dialer.quotas.channels_are_scarce() {
             true if own == 0 => 1,
             true => waiting,

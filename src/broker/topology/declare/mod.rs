@@ -233,8 +233,8 @@ impl<'a> Declarer<'a> {
     }
 
     fn to_error(&self, error: &lapin::Error) -> Error {
-        let to_error = errors::to_error(error, &self.declaration.queue, self.broker.vhost());
-        match (to_error, errors::reply(error)) {
+        let general = errors::to_error(error, &self.declaration.queue, self.broker.vhost());
+        match (general, errors::reply(error)) {
             (
                 Error::Unavailable(_),
                 Some((errors::PRECONDITION_FAILED | errors::COMMAND_INVALID, text)),
@@ -242,7 +242,7 @@ impl<'a> Declarer<'a> {
             (_, Some((errors::NOT_FOUND, text))) if text.contains("- no exchange '") => {
                 Error::NotFound(text.to_owned())
             }
-            (to_error, _) => to_error,
+            (general, _) => general,
         }
     }
 }

@@ -7,7 +7,7 @@ use tokio::{io::AsyncReadExt, net::TcpStream, task::JoinSet, time::timeout};
 use tokio_rustls::TlsAcceptor;
 
 use super::{
-    budget::{Budget, Charge, Priority},
+    budget::{Priority, RequestBudget, RequestCharge},
     socket::Socket,
 };
 use crate::server::listener::{Io, Listener, Slot};
@@ -24,7 +24,7 @@ const TLS_BYTES: usize = 24 << 10;
 pub(super) fn connections(
     listener: Listener,
     tls: Option<TlsAcceptor>,
-    budget: Arc<Budget>,
+    budget: Arc<RequestBudget>,
 ) -> impl Stream<Item = Result<Socket, Infallible>> {
     let most_silent = budget.share / 8 / SILENT_BYTES;
     let accepted = futures::stream::unfold(listener, move |mut listener| async move {
@@ -53,7 +53,7 @@ async fn open(
     socket: TcpStream,
     slot: Slot,
     tls: Option<TlsAcceptor>,
-    budget: Arc<Budget>,
+    budget: Arc<RequestBudget>,
 ) -> Option<Socket> {
     let mut charge = budget.empty_charge(Priority::Connect);
     let io = tokio::select! {
@@ -68,7 +68,7 @@ async fn handshake(
     socket: TcpStream,
     tls: Option<TlsAcceptor>,
     slot: &Slot,
-    charge: &mut Charge,
+    charge: &mut RequestCharge,
 ) -> Option<Box<dyn Io>> {
     let mut hold = |bytes| charge.resize(bytes).map_err(|why| slot.warn(why)).ok();
     hold(SILENT_BYTES)?;

@@ -28,7 +28,7 @@ pub(super) enum Priority {
     Other,
 }
 
-pub(super) struct Budget {
+pub(super) struct RequestBudget {
     pub share: usize,
     /// How far one large request may go over its ceiling, when there is no other.
     excess: usize,
@@ -44,8 +44,8 @@ struct Usage {
 }
 
 /// Memory that something holds. Dropping it gives that back.
-pub(super) struct Charge {
-    budget: Arc<Budget>,
+pub(super) struct RequestCharge {
+    budget: Arc<RequestBudget>,
     pub priority: Priority,
     bytes: usize,
     /// Less than `bytes` only for the one request that is over its ceiling.
@@ -53,7 +53,7 @@ pub(super) struct Charge {
     is_large: bool,
 }
 
-impl Budget {
+impl RequestBudget {
     pub fn new(config: &Config, (held, refusals): (Gauge, Counter)) -> Arc<Self> {
         Arc::new(Self {
             share: MIN_SHARE.max((config.memory_limit / 8 * 3) as usize),
@@ -64,8 +64,8 @@ impl Budget {
         })
     }
 
-    pub fn empty_charge(self: &Arc<Self>, priority: Priority) -> Charge {
-        Charge { budget: self.clone(), priority, bytes: 0, counted: 0, is_large: false }
+    pub fn empty_charge(self: &Arc<Self>, priority: Priority) -> RequestCharge {
+        RequestCharge { budget: self.clone(), priority, bytes: 0, counted: 0, is_large: false }
     }
 
     fn ceiling(&self, priority: Priority, bytes: usize) -> usize {
@@ -99,7 +99,7 @@ impl Budget {
     }
 }
 
-impl Charge {
+impl RequestCharge {
     /// A large request that is refused loses its whole charge in the same step, so that of several
     /// that compete, one goes on.
     pub fn resize(&mut self, bytes: usize) -> Result<(), Error> {
@@ -162,7 +162,7 @@ impl Charge {
     }
 }
 
-impl Drop for Charge {
+impl Drop for RequestCharge {
     fn drop(&mut self) {
         self.shrink(0);
     }

@@ -4,7 +4,7 @@ use prost_types::{FileDescriptorSet, MethodDescriptorProto};
 use rustc_hash::FxHashMap;
 
 use super::{
-    budget::{Budget, Priority},
+    budget::{Priority, RequestBudget},
     cost::Shapes,
 };
 use crate::{config::Config, gateway::Limit, proto::gateway_service_server::SERVICE_NAME};
@@ -45,7 +45,7 @@ pub(super) struct Methods {
 }
 
 impl Methods {
-    pub fn new(descriptors: &FileDescriptorSet, config: &Config, budget: &Budget) -> Self {
+    pub fn new(descriptors: &FileDescriptorSet, config: &Config, budget: &RequestBudget) -> Self {
         let shapes = Shapes::new(descriptors);
         let mut by_path = FxHashMap::default();
         for file in &descriptors.file {

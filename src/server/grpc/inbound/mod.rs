@@ -24,7 +24,7 @@ use tonic::codegen::http::Request;
 
 pub(super) use self::socket::WINDOW_BYTES;
 use self::{
-    budget::{Budget, Charge},
+    budget::{RequestBudget, RequestCharge},
     methods::{Method, Methods},
     socket::{Connection, Socket},
 };
@@ -36,7 +36,7 @@ const HEADER_BYTES: usize = 128;
 /// The server's outermost layer.
 #[derive(Clone)]
 pub(super) struct Inbound {
-    budget: Arc<Budget>,
+    budget: Arc<RequestBudget>,
     methods: Arc<Methods>,
 }
 
@@ -45,7 +45,7 @@ struct Call {
     method: Method,
     /// What it takes with no request and no answer.
     call_bytes: usize,
-    charge: Mutex<Charge>,
+    charge: Mutex<RequestCharge>,
     connection: Arc<Connection>,
     _permit: Option<OwnedSemaphorePermit>,
 }
@@ -54,7 +54,7 @@ impl Inbound {
     pub fn new(gateway: &Gateway) -> anyhow::Result<Self> {
         let metrics =
             (gateway.metrics.request_bytes.clone(), gateway.metrics.request_refusals.clone());
-        let budget = Budget::new(&gateway.config, metrics);
+        let budget = RequestBudget::new(&gateway.config, metrics);
         let methods =
             Methods::new(&FileDescriptorSet::decode(DESCRIPTORS)?, &gateway.config, &budget);
         Ok(Self { budget, methods: methods.into() })

@@ -18,7 +18,7 @@ use tokio::{
 };
 use tonic::transport::server::Connected;
 
-use super::budget::Charge;
+use super::budget::RequestCharge;
 use crate::server::listener::{Io, Slot};
 
 /// The most that a client may send on one connection before the gateway has read any of it.
@@ -33,7 +33,7 @@ const ROOM_TIMEOUT: Duration = Duration::from_secs(10);
 /// What a connection's calls share with its socket.
 pub(in crate::server::grpc) struct Connection {
     own_bytes: usize,
-    calls: Mutex<(usize, Charge)>,
+    calls: Mutex<(usize, RequestCharge)>,
     /// Streams whose readers are away. HTTP/2 buffers what arrives for them.
     paused_streams: AtomicUsize,
 }
@@ -67,7 +67,7 @@ pub(in crate::server::grpc) struct Socket {
     burst_bytes: usize,
     /// What has been read since the connection last had no paused stream.
     backlog_bytes: usize,
-    backlog: Charge,
+    backlog: RequestCharge,
     /// While the backlog has no room: since when, and the next try.
     waiting: Option<(Instant, Pin<Box<Sleep>>)>,
     slot: Slot,
@@ -78,8 +78,8 @@ impl Socket {
         io: Box<dyn Io>,
         preface: &'static [u8],
         slot: Slot,
-        own: Charge,
-        backlog: Charge,
+        own: RequestCharge,
+        backlog: RequestCharge,
     ) -> Self {
         let connection = Arc::new(Connection {
             own_bytes: own.bytes(),

@@ -1,4 +1,4 @@
-//! All that exists in one run, its virtual clock, and its one source of chance.
+//! All that exists in one run, its virtual clock, and its one random generator.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -13,8 +13,8 @@ use fastrand::Rng;
 use crate::{
     broker::Broker,
     calls::Call,
-    gateway::{Gateway, Host},
-    referee::Referee,
+    gateway::{Driver, Gateway},
+    history::History,
     scenario::Scenario,
     store::Store,
     workers::{PollCall, Worker},
@@ -23,24 +23,24 @@ use crate::{
 /// No run that makes progress takes this many steps.
 const MAX_STEPS: u64 = 60_000;
 
-type Step = Box<dyn FnOnce(&mut World)>;
+type Step = Box<dyn FnOnce(&mut Simulation)>;
 
-pub struct World {
+pub struct Simulation {
     pub seed: u64,
     pub rng: Rng,
     pub now: Time,
     pub steps: u64,
     pub verbose: bool,
-    pub sights: BTreeSet<String>,
-    agenda: BTreeMap<(Time, u64), Step>,
+    pub reached: BTreeSet<String>,
+    schedule: BTreeMap<(Time, u64), Step>,
 
     pub scenario: Scenario,
     pub broker: Broker,
     pub store: Store,
-    pub referee: Referee,
+    pub history: History,
     // These only grow, so an index names one for good.
     pub gateways: Vec<Gateway>,
-    pub hosts: Vec<Host>,
+    pub drivers: Vec<Driver>,
     pub workers: Vec<Worker>,
     pub calls: Vec<Call>,
     pub polls: Vec<PollCall>,
@@ -65,35 +65,35 @@ impl Wire {
     }
 }
 
-impl World {
+impl Simulation {
     pub fn run(seed: u64, verbose: bool) -> Self {
         let mut rng = Rng::with_seed(seed);
-        let mut world = Self {
+        let mut sim = Self {
             scenario: Scenario::new(&mut rng),
             seed,
             rng,
             now: Time::ZERO,
             steps: 0,
             verbose,
-            sights: BTreeSet::new(),
-            agenda: BTreeMap::new(),
+            reached: BTreeSet::new(),
+            schedule: BTreeMap::new(),
             broker: Broker::default(),
             store: Store::default(),
-            referee: Referee::default(),
+            history: History::default(),
             gateways: Vec::new(),
-            hosts: Vec::new(),
+            drivers: Vec::new(),
             workers: Vec::new(),
             calls: Vec::new(),
             polls: Vec::new(),
         };
-        world.trace(format_args!("{:#?}", world.scenario));
-        world.begin();
-        while !world.referee.satisfied {
-            let ((at, _), step) = world.agenda.pop_first().expect("an inspection is always due");
-            world.now = at;
-            step(&mut world);
+        sim.trace(format_args!("{:#?}", sim.scenario));
+        sim.begin();
+        while !sim.history.finished {
+            let ((at, _), step) = sim.schedule.pop_first().expect("an inspection is always due");
+            sim.now = at;
+            step(&mut sim);
         }
-        world
+        sim
     }
 
     fn begin(&mut self) {
@@ -101,7 +101,7 @@ impl World {
             self.start_gateway();
         }
         for _ in 0..self.scenario.workers {
-            self.hire_worker();
+            self.start_worker();
         }
         self.plan_publications();
         self.plan_faults();
@@ -111,7 +111,7 @@ impl World {
     pub fn at(&mut self, at: Time, step: impl FnOnce(&mut Self) + 'static) {
         self.steps += 1;
         self.check(self.steps < MAX_STEPS, "promise 6: a hot loop");
-        self.agenda.insert((at.max(self.now), self.steps), Box::new(step));
+        self.schedule.insert((at.max(self.now), self.steps), Box::new(step));
     }
 
     pub fn after(&mut self, delay: Duration, step: impl FnOnce(&mut Self) + 'static) {
@@ -124,8 +124,8 @@ impl World {
     }
 
     /// When something sent now crosses the network.
-    pub fn hop(&mut self) -> Time {
-        let most = if self.mishap(20) { 150_000 } else { 3000 };
+    pub fn arrival_time(&mut self) -> Time {
+        let most = if self.fault_one_in(20) { 150_000 } else { 3000 };
         self.now + Duration::from_micros(self.rng.u64(100..most))
     }
 
@@ -133,9 +133,9 @@ impl World {
         self.rng.u32(..odds) == 0
     }
 
-    /// A chance that ends with the storm.
-    pub fn mishap(&mut self, odds: u32) -> bool {
-        self.now < self.scenario.storm && self.one_in(odds)
+    /// As `one_in`, but never true after the fault period.
+    pub fn fault_one_in(&mut self, odds: u32) -> bool {
+        self.now < self.scenario.fault_period && self.one_in(odds)
     }
 
     #[track_caller]
@@ -150,9 +150,9 @@ impl World {
     }
 
     /// Records that the run reached this, by its name less any fields.
-    pub fn saw(&mut self, sight: impl Debug) {
-        let mut name = format!("{sight:?}").replace('"', "");
+    pub fn reach(&mut self, outcome: impl Debug) {
+        let mut name = format!("{outcome:?}").replace('"', "");
         name.truncate(name.find(['(', ' ']).unwrap_or(name.len()));
-        self.sights.insert(name);
+        self.reached.insert(name);
     }
 }

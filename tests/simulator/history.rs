@@ -9,10 +9,10 @@ use ackgate::{
     proto::NackAction,
 };
 
-use crate::{gateway::Host, scenario::Nature, world::World};
+use crate::{gateway::Driver, scenario::Behaviour, simulation::Simulation};
 
 #[derive(Default)]
-pub struct Referee {
+pub struct History {
     pub messages: Vec<Message>,
     pub leases: Vec<Lease>,
     pub by_token: BTreeMap<u64, usize>,
@@ -25,15 +25,15 @@ pub struct Referee {
     pub wiped_at: Option<Time>,
     /// `on_outage = "deliver"` has met an outage, which waives promises 2 and 3.
     pub waived: bool,
-    pub suspended_until: Time,
+    pub paused_until: Time,
     pub faults_end: Time,
-    /// The queue is empty, and the workers have been sent home.
+    /// The queue is empty, and the workers have been disconnected.
     pub closing: bool,
-    pub satisfied: bool,
+    pub finished: bool,
 }
 
 pub struct Message {
-    pub nature: Nature,
+    pub behaviour: Behaviour,
     pub hand_outs: u32,
     pub dead_lettered: bool,
 }
@@ -41,13 +41,13 @@ pub struct Message {
 pub struct Lease {
     pub id: LeaseId,
     pub delivery: usize,
-    pub host: usize,
+    pub driver: usize,
     pub channel: Option<usize>,
     pub worker: usize,
     pub options: Arc<ConsumerOptions>,
-    /// Its deadline, as its worker counts it. A drop cuts this.
+    /// Its deadline, as its worker counts it. A dropped stream shortens this.
     pub deadline: Time,
-    /// What was promised away from its stream, which a drop does not cut.
+    /// The deadline granted by an Extend from outside its stream. A drop does not shorten it.
     pub pinned_until: Time,
     /// Its claim is only sure until then, since its gateway could not lengthen it.
     pub claim_until: Time,
@@ -71,9 +71,9 @@ impl Lease {
     }
 }
 
-impl Referee {
-    pub fn publish(&mut self, nature: Nature) -> usize {
-        self.messages.push(Message { nature, hand_outs: 0, dead_lettered: false });
+impl History {
+    pub fn publish(&mut self, behaviour: Behaviour) -> usize {
+        self.messages.push(Message { behaviour, hand_outs: 0, dead_lettered: false });
         self.messages.len() - 1
     }
 
@@ -95,23 +95,23 @@ impl Referee {
     }
 }
 
-impl World {
+impl Simulation {
     /// How long a lease lasts, or outlives its gateway.
     pub fn length(&self, options: &ConsumerOptions) -> Duration {
         options.length.unwrap_or(self.scenario.timers.grace.max(options.linger))
     }
 
-    pub fn is_troubled(&self, gateway: usize) -> bool {
+    pub fn is_unavailable(&self, gateway: usize) -> bool {
         let gateway = &self.gateways[gateway];
         gateway.dead || self.now < gateway.frozen_until.max(gateway.cut_off_until)
     }
 
-    pub fn witness_op(&mut self, gateway: usize, op: &RecordOp, reply: RecordReply) {
+    pub fn record_op(&mut self, gateway: usize, op: &RecordOp, reply: RecordReply) {
         match (op.action, reply) {
             (RecordAction::Take { .. }, RecordReply::Ok) => {
-                self.referee.acks.push((op.fingerprint.key, op.fingerprint.body, op.token))
+                self.history.acks.push((op.fingerprint.key, op.fingerprint.body, op.token))
             }
-            // It was done, or it expired: nothing that follows can be held against the gateway.
+            // It was done, or it expired: the gateway owes this lease nothing more.
             (
                 RecordAction::Release
                 | RecordAction::Claim { pin: true, .. }
@@ -119,16 +119,16 @@ impl World {
                 RecordReply::Done { .. },
             )
             | (RecordAction::Release, RecordReply::Ok) => {
-                if let Some(&lease) = self.referee.by_token.get(&op.token) {
-                    let lease = &mut self.referee.leases[lease];
+                if let Some(&lease) = self.history.by_token.get(&op.token) {
+                    let lease = &mut self.history.leases[lease];
                     lease.over |= reply != RecordReply::Ok || !lease.is_in_time(self.now);
                 }
             }
             (RecordAction::Claim { pin, .. }, RecordReply::Ok) => {
-                self.referee.granted.entry(op.token).or_insert(self.now);
-                let renews = !pin && !self.is_troubled(gateway);
-                if let Some(&lease) = self.referee.by_token.get(&op.token).filter(|_| renews) {
-                    self.referee.leases[lease].claim_until = Time::MAX;
+                self.history.granted.entry(op.token).or_insert(self.now);
+                let renews = !pin && !self.is_unavailable(gateway);
+                if let Some(&lease) = self.history.by_token.get(&op.token).filter(|_| renews) {
+                    self.history.leases[lease].claim_until = Time::MAX;
                 }
             }
             _ => {}
@@ -136,41 +136,42 @@ impl World {
     }
 
     /// These sessions can renew no claims for now.
-    pub fn witness_trouble(&mut self, troubled: impl Fn(&Host) -> bool) {
-        for index in 0..self.referee.leases.len() {
-            let lease = &self.referee.leases[index];
-            if lease.options.length.is_none() && troubled(&self.hosts[lease.host]) {
-                self.referee.leases[index].claim_until =
+    pub fn record_outage(&mut self, chosen: impl Fn(&Driver) -> bool) {
+        for index in 0..self.history.leases.len() {
+            let lease = &self.history.leases[index];
+            if lease.options.length.is_none() && chosen(&self.drivers[lease.driver]) {
+                self.history.leases[index].claim_until =
                     lease.claim_until.min(self.now + self.length(&lease.options));
             }
         }
     }
 
-    pub fn witness_drop(&mut self, host: usize) {
-        for lease in self.referee.leases.iter_mut().filter(|lease| lease.host == host) {
+    pub fn record_drop(&mut self, driver: usize) {
+        for lease in self.history.leases.iter_mut().filter(|lease| lease.driver == driver) {
             lease.deadline = lease.deadline.min(self.now + lease.options.linger);
         }
     }
 
-    pub fn witness_call(&mut self, call: usize, multiple: bool) {
+    pub fn record_call(&mut self, call: usize, multiple: bool) {
         let call = &self.calls[call];
-        let host = self.referee.leases[call.lease].host;
+        let driver = self.history.leases[call.lease].driver;
         let first = if multiple { 0 } else { call.lease };
         let sure_of_its_nack =
-            call.after_nack && self.referee.wiped_at.is_none() && !self.referee.waived;
-        for lease in self.referee.leases[first..=call.lease].iter_mut().filter(|it| it.host == host)
+            call.after_nack && self.history.wiped_at.is_none() && !self.history.waived;
+        for lease in
+            self.history.leases[first..=call.lease].iter_mut().filter(|it| it.driver == driver)
         {
-            let expendable = &mut self.broker.deliveries[lease.delivery].expendable;
+            let may_be_removed = &mut self.broker.deliveries[lease.delivery].may_be_removed;
             lease.over |= !matches!(call.action, LeaseAction::Extend(_));
             match &call.action {
                 LeaseAction::Ack if !sure_of_its_nack => {
-                    *expendable = true;
-                    self.referee
+                    *may_be_removed = true;
+                    self.history
                         .acks
                         .extend(lease.id.fingerprint.map(|it| (it.key, it.body, lease.id.token)));
                 }
                 LeaseAction::Nack(nack) => {
-                    *expendable |= nack.action == NackAction::Discard;
+                    *may_be_removed |= nack.action == NackAction::Discard;
                     lease.nacked = true;
                 }
                 LeaseAction::Release => lease.nacked = true,
