@@ -1,9 +1,11 @@
 """`status`, `leases`, `pause`, `release` and `key`, at one replica and across two."""
 
 import pytest
+from grpc import StatusCode
 
 from harness.api import GONE, OK, REJECT, RETRY, ids, pb
 from harness.checks import assert_nothing_ahead, assert_quiet
+from harness.client import fails_with
 from harness.proxy import Proxy
 from harness.waiting import eventually
 from operating.support import UNSAFE_TEXT, Commands, assert_escaped
@@ -205,3 +207,12 @@ def test_names_and_ids_are_escaped_for_the_terminal(vhost, client, cli):
         assert_escaped(cli(command) + cli(command, "--json"))
     assert_escaped(cli.error_of("status", "missing\x1b[2J"))
     assert cli.json("leases")[0]["message_id"] == UNSAFE_TEXT
+
+
+def test_a_refused_lease_call_leaves_no_stalled_consumer(vhost, client, cli):
+    stream_queue = vhost.declare("log", "stream")
+
+    with fails_with(StatusCode.FAILED_PRECONDITION, "is a stream"):
+        client.lease(stream_queue)
+
+    eventually(lambda: cli.json("status")[0]["queues"] == [], "its session to end", timeout=15)

@@ -18,6 +18,7 @@ mod polls;
 mod prefetch;
 mod settle;
 mod slots;
+mod state;
 mod store_queue;
 mod stream;
 mod table;
@@ -34,10 +35,10 @@ use self::{
     leases::{Leases, StreamEnd},
     offers::Offers,
     polls::Availability,
-    prefetch::{Demand, PrefetchController, Reader},
+    prefetch::{Demand, PrefetchController},
     settle::Requests,
     store_queue::Purpose,
-    stream::{NOTICE_DELAY, Stream},
+    stream::Stream,
     table::Table,
 };
 pub use self::{entry::LeaseInfo, polls::POLL_LINGER};
@@ -212,32 +213,7 @@ impl<M: Clone> Session<M> {
 
     /// Why nothing is being handed out, or FLOWING.
     pub fn state(&self) -> (StreamState, &str) {
-        let (stream, now) = (self.clients.open_stream(), self.cx.now);
-        let held_back_since =
-            stream.and_then(|one| self.isolation.held_back_since(one.options.worker_id, now));
-        let waits_for_memory = match &self.clients.stream {
-            Some(_) => stream.and_then(Stream::memory_notice_due).is_some_and(|at| at <= now),
-            None => self.awaits_space(),
-        };
-        if self.cx.is_draining() {
-            (StreamState::Draining, "this gateway is stopping; open a new stream")
-        } else if let Some(why) = self.prefetch.channel.fault() {
-            (StreamState::BrokerDown, why)
-        } else if let Some(why) = self.leases.store.stall() {
-            (StreamState::StoreDown, why)
-        } else if self.cx.queue_paused {
-            (StreamState::Paused, "an operator has paused this queue")
-        } else if stream.is_some_and(Stream::is_unresponsive) {
-            (StreamState::AwaitingClient, "leases keep expiring; send any request to resume")
-        } else if held_back_since.is_some_and(|since| since + NOTICE_DELAY <= now) {
-            (StreamState::Isolating, "a message that may be killing workers runs alone at this one")
-        } else if let Some(why) = self.leases.table.blocked_reason() {
-            (StreamState::Blocked, why)
-        } else if waits_for_memory {
-            (StreamState::MemoryLimit, "the messages held have reached the gateway's memory_limit")
-        } else {
-            (StreamState::Flowing, "")
-        }
+        state::of(&self.clients, &self.leases, &self.isolation, &self.prefetch.channel, &self.cx)
     }
 
     // The steps of `advance`
@@ -257,8 +233,9 @@ impl<M: Clone> Session<M> {
 
     fn serve_clients(&mut self) {
         self.answer_flows();
-        let wants_messages = self.wants_messages();
         let Self { cx, clients, leases, .. } = self;
+        let wants_messages =
+            cx.may_hand_out() && clients.want_messages(&leases.table.slots, cx.now);
         let stream = clients.stream_recipient(&leases.table.slots);
         let workers = stream.map(|one| one.options.worker_id).into_iter();
         let can_start = wants_messages
@@ -309,10 +286,6 @@ impl<M: Clone> Session<M> {
     }
 
     // Handing out
-
-    fn wants_messages(&self) -> bool {
-        self.cx.may_hand_out() && self.clients.want_messages(&self.leases.table.slots, self.cx.now)
-    }
 
     /// Offers one batch. Says whether that was handed out at once, as one with no keys is.
     fn offer(&mut self) -> bool {
@@ -417,29 +390,7 @@ impl<M: Clone> Session<M> {
     }
 
     fn demand(&self) -> Demand {
-        let Self { cx, clients, leases, isolation, .. } = self;
-        let slots = &leases.table.slots;
-        let reader = match &clients.stream {
-            Some(stream) if stream.is_open() => Reader::Stream {
-                takes_messages: stream.takes_messages(),
-                holds_a_suspect: slots.of(stream.options.worker_id).suspects > 0,
-                is_held_back: isolation.is_held_back(stream.options.worker_id, cx.now),
-            },
-            Some(_) => Reader::EndedStream,
-            None => Reader::Polls {
-                has_calls: !clients.polls.is_empty(),
-                queue_is_in_use: clients.polls.queue_is_in_use(cx.now),
-                calls: clients.polls.demand(slots, isolation, cx.now),
-            },
-        };
-        Demand {
-            reader,
-            wants_messages: self.wants_messages(),
-            has_leases: !slots.is_empty(),
-            store_is_stalled: leases.store.stall().is_some(),
-            is_isolating: isolation.is_active(),
-            aborted: leases.store.is_stopped(),
-        }
+        Demand::of(&self.clients, &self.leases, &self.isolation, &self.cx)
     }
 
     fn requeue(&mut self, demand: &Demand) {

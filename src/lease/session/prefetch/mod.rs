@@ -11,9 +11,9 @@ mod throughput;
 
 use std::time::Duration;
 
-pub(super) use self::demand::{Demand, Reader};
+pub(super) use self::{channel::Channel, demand::Demand};
 use self::{
-    channel::Channel, consumers::Consumers, sizes::Sizes, surplus::Surplus, throughput::Throughput,
+    consumers::Consumers, demand::Client, sizes::Sizes, surplus::Surplus, throughput::Throughput,
 };
 use super::{context::Context, polls::PollDemand, table::Table};
 use crate::{
@@ -137,16 +137,16 @@ impl PrefetchController {
     /// Whether the queue must see a consumer even while no messages are wanted.
     fn keeps_a_consumer<M>(&self, demand: &Demand, cx: &Context<M>) -> bool {
         let (would_delete, has_leases) = (self.would_delete_queue(), demand.has_leases);
-        match demand.reader {
+        match demand.client {
             _ if demand.aborted => false,
-            Reader::EndedStream => (would_delete && has_leases) || self.is_handing_over(cx),
+            Client::EndedStream => (would_delete && has_leases) || self.is_handing_over(cx),
             _ if cx.is_draining() => {
                 self.is_handing_over(cx)
                     || (has_leases && (would_delete || self.consumers.is_protected()))
             }
-            Reader::Stream { .. } => true,
+            Client::Stream { .. } => true,
             // A consumer would hide a message from the calls to other replicas.
-            Reader::Polls { queue_is_in_use, .. } => {
+            Client::Polls { queue_is_in_use, .. } => {
                 (would_delete || cx.queue_paused) && (has_leases || queue_is_in_use)
             }
         }
@@ -212,19 +212,19 @@ impl PrefetchController {
     ) -> Option<Effect<M>> {
         self.count_departures(table, cx);
         if !self.channel.is_open() {
-            let for_a_call = matches!(demand.reader, Reader::Polls { has_calls: true, .. });
-            let has_client = for_a_call || matches!(demand.reader, Reader::Stream { .. });
+            let for_a_call = matches!(demand.client, Client::Polls { has_calls: true, .. });
+            let has_client = for_a_call || matches!(demand.client, Client::Stream { .. });
             let opens = has_client && !cx.is_draining() && self.channel.open(for_a_call, cx.now);
             return opens.then_some(Effect::Open);
         }
         if self.command.is_some() {
             return None;
         }
-        self.command = match demand.reader {
-            Reader::Stream { .. } if demand.wants_messages => {
+        self.command = match demand.client {
+            Client::Stream { .. } if demand.wants_messages => {
                 self.plan_for_stream(demand, table, cx)
             }
-            Reader::Polls { calls, .. } if demand.wants_messages => {
+            Client::Polls { calls, .. } if demand.wants_messages => {
                 self.plan_for_polls(calls, demand, table, cx)
             }
             _ => self.read_no_more(demand, cx),
@@ -259,7 +259,7 @@ impl PrefetchController {
         table: &Table<M>,
         cx: &Context<M>,
     ) -> Option<ConsumerCommand> {
-        let Reader::Stream { takes_messages, holds_a_suspect, is_held_back } = demand.reader else {
+        let Client::Stream { takes_messages, holds_a_suspect, is_held_back } = demand.client else {
             return None;
         };
         let (window, now) = (self.stream_window? as usize, cx.now);

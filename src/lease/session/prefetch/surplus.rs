@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::{
     consumers::Consumers,
-    demand::{Demand, Reader},
+    demand::{Client, Demand},
 };
 use crate::lease::{
     Effect, FreeSpace, QueueCount, Time,
@@ -155,7 +155,7 @@ impl Surplus {
 
         let is_stuck = table.waiting.ready.first().is_some_and(|first| is_stale(&table[*first]));
         // During an outage of the store, the window stays open for messages that have no key.
-        let can_narrow = matches!(demand.reader, Reader::Stream { .. })
+        let can_narrow = matches!(demand.client, Client::Stream { .. })
             && (has_others || !demand.store_is_stalled)
             && !(consumers.is_placeholder() && table.waiting.ready.len() == 1);
         if is_stuck && can_narrow {

@@ -1,0 +1,46 @@
+//! Why a session hands nothing out. Where several reasons apply, the first in this file is given.
+
+use super::{
+    clients::Clients,
+    context::Context,
+    isolation::Isolation,
+    leases::Leases,
+    prefetch::Channel,
+    stream::{NOTICE_DELAY, Stream},
+};
+use crate::proto::StreamState;
+
+pub(super) fn of<'a, M: Clone>(
+    clients: &Clients,
+    leases: &'a Leases<M>,
+    isolation: &Isolation,
+    channel: &'a Channel,
+    cx: &Context<M>,
+) -> (StreamState, &'a str) {
+    let (stream, now) = (clients.open_stream(), cx.now);
+    let held_back_since =
+        stream.and_then(|one| isolation.held_back_since(one.options.worker_id, now));
+    let waits_for_memory = match &clients.stream {
+        Some(_) => stream.and_then(Stream::memory_notice_due).is_some_and(|at| at <= now),
+        None => !leases.table.waiting.missing.is_empty(),
+    };
+    if cx.is_draining() {
+        (StreamState::Draining, "this gateway is stopping; open a new stream")
+    } else if let Some(why) = channel.fault() {
+        (StreamState::BrokerDown, why)
+    } else if let Some(why) = leases.store.stall() {
+        (StreamState::StoreDown, why)
+    } else if cx.queue_paused {
+        (StreamState::Paused, "an operator has paused this queue")
+    } else if stream.is_some_and(Stream::is_unresponsive) {
+        (StreamState::AwaitingClient, "leases keep expiring; send any request to resume")
+    } else if held_back_since.is_some_and(|since| since + NOTICE_DELAY <= now) {
+        (StreamState::Isolating, "a message that may be killing workers runs alone at this one")
+    } else if let Some(why) = leases.table.blocked_reason() {
+        (StreamState::Blocked, why)
+    } else if waits_for_memory {
+        (StreamState::MemoryLimit, "the messages held have reached the gateway's memory_limit")
+    } else {
+        (StreamState::Flowing, "")
+    }
+}
