@@ -9,6 +9,7 @@ use crate::{
     error::Error,
     gateway::Gateway,
     lease::DeadLetterMode,
+    proto::OrderStatus,
 };
 
 /// Well within a scrape's usual 10 s. Queues that are not counted by then are left out.
@@ -48,4 +49,13 @@ async fn depth(gateway: &Gateway, queue: &str, has_dead_letters: bool) -> Result
         .count_if_declared(&names::dead_letter_queue(queue), (!expected).then_some(STAYS_MISSING))
         .await?;
     Ok(Depth { ready, dead_lettered, consumers })
+}
+
+impl Depth {
+    /// What waits in an ordered queue's reader is as good as ready, and the reader is no worker.
+    pub fn with_reader(self, reader: Option<&OrderStatus>) -> Self {
+        let Some(reader) = reader else { return self };
+        let consumers = self.consumers.saturating_sub(1);
+        Self { ready: self.ready + reader.waiting, consumers, ..self }
+    }
 }

@@ -14,7 +14,7 @@ pub use self::{dead_letters::Pages, metrics::scrape, report::report};
 use crate::{
     cluster::{Question, Report},
     error::Error,
-    gateway::{Gateway, Queue, settle},
+    gateway::{Gateway, Queue, order, settle},
     lease::{Key, LeaseAction, LeaseId},
     proto::*,
     store::InspectKey,
@@ -88,6 +88,27 @@ impl Admin {
             settle(gateway, queue, LeaseAction::Release, vec![lease_id], None).await[0].outcome();
         tracing::info!(queue = queue.name, client, ?outcome, "an operator released a lease");
         Ok(ReleaseLeaseResponse { queue: queue.name.clone(), outcome: outcome.into() })
+    }
+
+    pub async fn unblock_key(
+        self,
+        request: UnblockKeyRequest,
+    ) -> Result<UnblockKeyResponse, Error> {
+        let (queue, key) = (self.queue(&request.queue)?, request.order_key.clone());
+        if !queue.policy.is_ordered() {
+            return Err(Error::Unsuitable(format!("queue '{}' has no order_key", queue.name)));
+        }
+        let action = if request.dead_letter { "dead-lettered" } else { "retried" };
+        let unblocked = order::unblock_key(&self.gateway, &queue, request).await?;
+        let (queue, client, message_id) = (&queue.name, &self.client, &unblocked.message_id);
+        tracing::info!(
+            queue,
+            key,
+            message_id,
+            client,
+            "an operator {action} a key's first message"
+        );
+        Ok(unblocked)
     }
 
     pub async fn get_key(self, request: GetKeyRequest) -> Result<GetKeyResponse, Error> {

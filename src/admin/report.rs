@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::{
     cluster::{Question, Report},
-    gateway::{Gateway, SessionView},
+    gateway::{Gateway, SessionView, order},
     proto::*,
 };
 
@@ -39,6 +39,10 @@ pub async fn report(gateway: &Gateway, question: Question) -> Report {
         }
         Question::Leases(request) => report.leases = report_leases(gateway, &request).await,
         Question::FollowPauses(()) => gateway.cluster.heartbeat().await,
+        Question::UnblockKey(request) => match order::unblock_here(gateway, request).await {
+            Ok(unblocked) => report.unblocked = Some(unblocked),
+            Err(why) => report.failure = Some(why.into()),
+        },
         Question::HoldBack(request) => {
             report.worker_holds = gateway.sessions.hold_back(request, gateway.lifecycle.now()).await
         }
@@ -63,6 +67,9 @@ async fn report_queues(gateway: &Gateway, only: Option<&str>, report: &mut Repor
         status.held += session.held as u64;
         status.consumer_count += 1;
         status.consumers.push(consumer(gateway, session));
+    }
+    for (queue, status) in order::own_status(gateway, only).await {
+        queues.entry(queue).or_default().order = Some(status);
     }
     report.queues.extend(queues.into_iter().map(|(queue, mut status)| {
         let flowing = |consumer: &Consumer| consumer.state() == StreamState::Flowing;

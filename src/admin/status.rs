@@ -48,6 +48,7 @@ impl Admin {
                 },
                 depth => depth.and_then(Result::ok),
             };
+            let depth = depth.map(|depth| depth.with_reader(status.order.as_ref()));
             status.ready = depth.map(|depth| depth.ready);
             status.dead_lettered = depth.map(|depth| depth.dead_lettered);
             if let Some(queue) = only.as_ref().filter(|_| depth.is_some())
@@ -103,6 +104,7 @@ fn sum(parts: Vec<QueueStatus>) -> QueueStatus {
         all.oldest_lease_seconds = all.oldest_lease_seconds.max(part.oldest_lease_seconds);
         all.consumer_count += part.consumer_count;
         all.consumers.extend(part.consumers);
+        all.order = all.order.or(part.order);
         let more = part.rates.unwrap_or_default();
         rates.delivered += more.delivered;
         rates.acked += more.acked;
@@ -126,8 +128,11 @@ fn stall(status: &QueueStatus, depth: Option<Depth>, long_hold: Duration) -> Opt
     }
     let depth = depth.filter(|depth| depth.ready > 0)?;
     let (ready, oldest) = (depth.ready, Duration::from_secs(status.oldest_lease_seconds as u64));
+    let blocked_keys = status.order.as_ref().map_or(0, |order| order.blocked_key_count);
     if status.rates?.delivered > 0.0 {
         None
+    } else if blocked_keys > 0 && status.held == 0 && !consumers.is_empty() {
+        Some(format!("{ready} ready, and {blocked_keys} of their order keys cannot move on"))
     } else if consumers.is_empty() {
         (depth.consumers == 0).then(|| format!("{ready} ready, and no client is consuming"))
     } else if consumers.iter().all(|consumer| consumer.paused) {

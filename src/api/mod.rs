@@ -88,8 +88,11 @@ impl Api {
         self,
         request: DeclareQueueRequest,
     ) -> Result<DeclareQueueResponse, Error> {
-        self.queue(&request.queue)?;
+        let queue = self.queue(&request.queue)?;
         let mut declaration = Declaration::from_api(request)?;
+        if queue.policy.is_ordered() {
+            declaration.lift_broker_limits();
+        }
         self.caller.may_declare(&mut declaration)?;
         let _permit = self.gateway.limits.requests.take(1)?;
         self.gateway.broker.declare(declaration).await
@@ -98,6 +101,10 @@ impl Api {
     pub async fn get_queue(self, request: GetQueueRequest) -> Result<GetQueueResponse, Error> {
         let queue = self.queue(&request.queue)?;
         let _permit = self.gateway.limits.requests.take(1)?;
-        self.gateway.broker.get_queue(&queue.name, &queue.policy).await
+        let mut counts = self.gateway.broker.get_queue(&queue.name, &queue.policy).await?;
+        if queue.policy.is_ordered() {
+            counts.ready += gateway::order::waiting(&self.gateway, &queue).await;
+        }
+        Ok(counts)
     }
 }

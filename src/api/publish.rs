@@ -25,14 +25,24 @@ pub(super) async fn publish(
     let _request = gateway.limits.requests.take(1)?;
     let _bytes =
         gateway.limits.publish_bytes.take(messages.iter().map(Outgoing::held_bytes).sum())?;
-    let sent = gateway.broker.publish(&messages, !request.allow_unroutable).await?;
-    let all_confirmed = sent.iter().all(|sent| *sent == Sent::Confirmed);
-    let results = messages.iter().zip(sent).map(|(message, sent)| {
-        let (outcome, detail) = match sent {
-            Sent::Confirmed => (PublishOutcome::Confirmed, String::new()),
-            Sent::Unroutable => (PublishOutcome::Unroutable, unroutable(message)),
-            Sent::Refused(why) => (PublishOutcome::Refused, why),
-            Sent::Unknown(why) => (PublishOutcome::Unknown, why),
+    let sent = match request.ordered {
+        true => gateway.broker.publish_in_order(&messages, !request.allow_unroutable).await?,
+        false => gateway.broker.publish(&messages, !request.allow_unroutable).await?,
+    };
+    let none_failed = sent.iter().all(|sent| *sent == Sent::Confirmed);
+    let all_confirmed = none_failed && sent.len() == messages.len();
+    let why_unsent = match none_failed {
+        true => "the call ended before its turn came",
+        false => "an earlier message was not confirmed",
+    };
+    let mut sent = sent.into_iter();
+    let results = messages.iter().map(|message| {
+        let (outcome, detail) = match sent.next() {
+            Some(Sent::Confirmed) => (PublishOutcome::Confirmed, String::new()),
+            Some(Sent::Unroutable) => (PublishOutcome::Unroutable, unroutable(message)),
+            Some(Sent::Refused(why)) => (PublishOutcome::Refused, why),
+            Some(Sent::Unknown(why)) => (PublishOutcome::Unknown, why),
+            None => (PublishOutcome::NotSent, why_unsent.to_owned()),
         };
         gateway.metrics.published[outcome as usize].fetch_add(1, Ordering::Relaxed);
         PublishResult {

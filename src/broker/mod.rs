@@ -31,7 +31,10 @@ use self::{
     ttl_map::TtlMap,
 };
 pub use self::{
-    consume::channel::{Command, ConsumerChannel},
+    consume::{
+        channel::{Command, ConsumerChannel},
+        open::OpenedChannel,
+    },
     dlq::{
         dead_letter::DeadLetter,
         scan::{DlqScan, Removal, ScanPurpose},

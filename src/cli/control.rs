@@ -1,4 +1,4 @@
-//! `ackgate pause`, `resume`, `release` and `key`.
+//! `ackgate pause`, `resume`, `release`, `unblock` and `key`.
 
 use anyhow::bail;
 use clap::{Args, Subcommand};
@@ -24,6 +24,18 @@ pub(super) struct Release {
     /// The lease's queue, if no running replica has served it
     #[arg(long)]
     queue: Option<String>,
+    #[command(flatten)]
+    target: Target,
+}
+
+#[derive(Args)]
+pub(super) struct Unblock {
+    queue: String,
+    /// As `ackgate status` shows it
+    order_key: String,
+    /// Dead-letter the message instead, so that the key moves on
+    #[arg(long)]
+    dead_letter: bool,
     #[command(flatten)]
     target: Target,
 }
@@ -79,6 +91,23 @@ impl Release {
             }
             _ => bail!("no worker holds that lease any more"),
         }
+    }
+}
+
+impl Unblock {
+    pub async fn run(self) -> anyhow::Result<()> {
+        let Self { queue, order_key, dead_letter, target } = self;
+        let words = match dead_letter {
+            true => format!(
+                "The first message of '{order_key}' is being dead-lettered, and the key moves on."
+            ),
+            false => {
+                format!("The first message of '{order_key}' goes out as soon as a worker has room.")
+            }
+        };
+        let request = UnblockKeyRequest { queue, order_key, dead_letter };
+        let unblocked = target.admin().await?.unblock_key(request).await?.into_inner();
+        Ok(either(target.json, &unblocked, words)?)
     }
 }
 

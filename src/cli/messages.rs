@@ -32,6 +32,9 @@ pub(super) struct Publish {
     /// Publish each line of standard input as a message
     #[arg(long, conflicts_with_all = ["body", "id"])]
     lines: bool,
+    /// With --lines: send each only once the one before it is confirmed
+    #[arg(long, requires = "lines")]
+    ordered: bool,
     /// Publish to this exchange
     #[arg(long, value_name = "NAME")]
     exchange: Option<String>,
@@ -115,7 +118,7 @@ impl Publish {
             }
             body.pop_if(|last| *last == b'\n');
             batch.push(body);
-            if batch.len() == MAX_BATCH || !input.buffer().contains(&b'\n') {
+            if self.ordered || batch.len() == MAX_BATCH || !input.buffer().contains(&b'\n') {
                 self.send(&mut gateway, std::mem::take(&mut batch), &mut sent).await?;
             }
         }
@@ -138,8 +141,7 @@ impl Publish {
                 ..Default::default()
             }),
         });
-        let request =
-            PublishRequest { publications: publications.collect(), allow_unroutable: false };
+        let request = PublishRequest { publications: publications.collect(), ..Default::default() };
         let results = gateway.publish(request).await?.into_inner().results;
         let mut failed = 0;
         for (number, result) in (*sent + 1..).zip(&results) {
@@ -233,7 +235,8 @@ impl Consume {
             return output::object(&json!({
                 "exchange": exchange, "routing_key": routing_key, "attempt": attempt,
                 "redelivered": delivery.redelivered, "last_failure": last_failure,
-                "dedup_key": delivery.dedup_key, "message": message,
+                "dedup_key": delivery.dedup_key, "order_key": delivery.order_key,
+                "message": message,
             }));
         }
         let meta = [

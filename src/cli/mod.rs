@@ -49,6 +49,8 @@ enum Command {
     Resume(control::Pause),
     /// Take a message from a stuck worker
     Release(control::Release),
+    /// Retry the first message of an order key now, or dead-letter it
+    Unblock(control::Unblock),
     /// List, show, redrive, purge or export dead letters
     Dlq(dlq::Dlq),
     /// See why a message is suppressed, or let it run again
@@ -105,6 +107,7 @@ fn execute(command: Command) -> anyhow::Result<()> {
             Command::Pause(pause) => pause.run(true).await,
             Command::Resume(pause) => pause.run(false).await,
             Command::Release(release) => release.run().await,
+            Command::Unblock(unblock) => unblock.run().await,
             Command::Dlq(dlq) => dlq.run().await,
             Command::Key(key) => key.run().await,
             Command::Publish(publish) => publish.run().await,

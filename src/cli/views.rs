@@ -74,8 +74,19 @@ fn show_queues(queues: &[QueueStatus]) -> std::io::Result<()> {
         line("")?;
         table(["QUEUE", "CLIENT", "REPLICA", "HELD", "PREFETCH", "STATE"], consumers)?;
     }
+    let blocked = queues.iter().flat_map(|status| {
+        let keys = status.order.iter().flat_map(|order| &order.blocked_keys);
+        keys.map(|key| blocked_key(&status.queue, key))
+    });
+    let blocked: Vec<_> = blocked.collect();
+    if !blocked.is_empty() {
+        line("")?;
+        table(["QUEUE", "ORDER KEY", "BEHIND", "FIRST MESSAGE", "ATTEMPT", "WHY"], blocked)?;
+    }
     let mut notes = Vec::new();
-    for QueueStatus { queue, retrying, stall, .. } in queues {
+    for QueueStatus { queue, retrying, stall, order, .. } in queues {
+        let warning = order.iter().map(|order| &order.warning).filter(|text| !text.is_empty());
+        notes.extend(warning.map(|text| format!("{queue} may be out of order: {text}")));
         notes.extend(
             retrying
                 .filter(|count| *count > 0)
@@ -100,6 +111,15 @@ fn queue(status: &QueueStatus) -> [String; 9] {
         format!("{:.1}", rates.retried),
         status.consumer_count.to_string(),
     ]
+}
+
+fn blocked_key(queue: &str, key: &BlockedKey) -> [String; 6] {
+    let why = match key.last_failure.as_str() {
+        "" => key.reason.clone(),
+        failure => format!("{}; it last failed with: {failure}", key.reason),
+    };
+    let (waiting, attempt) = (key.waiting.to_string(), key.attempt.to_string());
+    [queue.to_owned(), key.order_key.clone(), waiting, or_dash(&key.message_id), attempt, why]
 }
 
 fn consumer(queue: &str, consumer: &Consumer) -> [String; 6] {

@@ -1,6 +1,7 @@
 //! The replicas that share a store: who they are, which queues are paused, and calls between them.
 
 mod operations;
+pub mod order;
 mod peers;
 mod wire;
 
@@ -12,7 +13,7 @@ use parking_lot::{Mutex, RwLock};
 pub use self::{
     operations::{Heartbeat, Leave, Member, SendToReplica, SetPaused},
     peers::{Incoming, PeerReply, Peers, ReplyTo},
-    wire::{HoldBack, Question, Report, Settle},
+    wire::{HoldBack, LinkCall, Question, Report, Settle},
 };
 use crate::{
     config::Config,

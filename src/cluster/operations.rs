@@ -88,7 +88,7 @@ impl Operation for Leave<'_> {
 
     async fn in_redis(self, store: &RedisStore) -> Result<(), StoreError> {
         let key = key(store, self.vhost, "replicas");
-        store.execute(redis::Cmd::zrem(key, self.member.encode())).await
+        store.query(redis::Cmd::zrem(key, self.member.encode())).await
     }
 }
 
@@ -100,7 +100,7 @@ impl Operation for SetPaused<'_> {
     async fn in_redis(self, store: &RedisStore) -> Result<(), StoreError> {
         let key = key(store, self.vhost, "paused");
         let change = if self.paused { redis::Cmd::sadd } else { redis::Cmd::srem };
-        store.execute(change(key, self.queue)).await
+        store.query(change(key, self.queue)).await
     }
 }
 

@@ -14,7 +14,7 @@ use tokio::sync::oneshot;
 
 use super::{
     operations::SendToReplica,
-    wire::{Body, Envelope, Inquiry, Question, Report, Settle},
+    wire::{Body, Envelope, Inquiry, LinkCall, Question, Report, Settle},
 };
 use crate::{
     proto::{LeaseResult, ResultBatch},
@@ -23,6 +23,7 @@ use crate::{
 
 const SETTLE_TIMEOUT: Duration = Duration::from_secs(1);
 const INQUIRY_TIMEOUT: Duration = Duration::from_secs(3);
+const LINK_TIMEOUT: Duration = Duration::from_secs(3);
 /// A replica does not listen while it connects to the store again, which takes up to this long.
 const RECONNECT_TIME: Duration = Duration::from_millis(500);
 /// The call number of a request that wants no answer.
@@ -46,11 +47,12 @@ pub enum PeerReply<T> {
 pub enum Incoming {
     Settle(Settle),
     Question(Question),
+    Link(LinkCall),
 }
 
 #[derive(Clone, Copy)]
 pub struct ReplyTo {
-    replica: u64,
+    pub replica: u64,
     call: u64,
 }
 
@@ -92,7 +94,17 @@ impl Peers {
         self.send(issuer, NO_ANSWER, Body::Settle(request)).await.ok();
     }
 
-    pub(super) async fn inquire(&self, replica: u64, question: &Question) -> PeerReply<Report> {
+    /// Says whether the other side took the call, and the link is open.
+    pub async fn call_link(&self, replica: u64, call: LinkCall) -> bool {
+        let reply = self.call(replica, Body::Link(call), LINK_TIMEOUT).await;
+        matches!(reply, PeerReply::Answer(Body::LinkIsOpen(true)))
+    }
+
+    pub async fn answer_link(&self, to: ReplyTo, is_open: bool) {
+        self.send(to.replica, to.call, Body::LinkIsOpen(is_open)).await.ok();
+    }
+
+    pub async fn inquire(&self, replica: u64, question: &Question) -> PeerReply<Report> {
         let inquiry = Body::Inquiry(Inquiry { question: Some(question.clone()) });
         match self.call(replica, inquiry, INQUIRY_TIMEOUT).await {
             PeerReply::Answer(Body::Report(report)) => PeerReply::Answer(report),
@@ -108,6 +120,7 @@ impl Peers {
         let request = match body? {
             Body::Settle(settle) => Incoming::Settle(settle),
             Body::Inquiry(inquiry) => Incoming::Question(inquiry.question?),
+            Body::Link(call) => Incoming::Link(call),
             answer => {
                 self.waiting.remove(&call)?.1.send(answer).ok();
                 return None;

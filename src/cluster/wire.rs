@@ -4,14 +4,14 @@ use std::time::Duration;
 
 use self::generated::settle::Action;
 pub(super) use self::generated::{Envelope, Inquiry, envelope::Body};
-pub use self::generated::{HoldBack, Report, Settle, inquiry::Question};
+pub use self::generated::{HoldBack, LinkCall, Report, Settle, inquiry::Question};
 use crate::{
     lease::{LeaseAction, LeaseId, Nack, Scope},
     proto::{ExtendRequest, NackRequest},
 };
 
 #[allow(clippy::large_enum_variant)]
-mod generated {
+pub(super) mod generated {
     include!(concat!(env!("OUT_DIR"), "/peer/ackgate.peer.v1.rs"));
 }
 

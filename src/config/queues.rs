@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use toml::Table;
 
 use super::{Extras, Glob, error::Error, layers::Layers};
-use crate::lease::{DedupKey, OnOutage, Policy};
+use crate::lease::{DedupKey, OrderKey, Policy};
 
 #[derive(Default)]
 pub struct Policies {
@@ -49,9 +49,7 @@ impl Policies {
     /// Whether a store outage stops every queue.
     pub fn all_need_the_store(&self) -> bool {
         let overridden = self.overrides.iter().map(|each| &each.policy);
-        overridden
-            .chain([&self.defaults])
-            .all(|policy| policy.on_outage == OnOutage::Pause && policy.dedup_key != DedupKey::None)
+        overridden.chain([&self.defaults]).all(Policy::needs_the_store)
     }
 
     /// Each setting comes from the most specific table that matches and has it.
@@ -71,7 +69,7 @@ impl Policies {
         policy.prefetch = policy.prefetch.min(policy.max_prefetch);
         policy.lease_duration = policy.lease_duration.min(policy.max_hold);
         if queue.ends_with(".dlq") {
-            policy.dedup_key = DedupKey::None;
+            (policy.dedup_key, policy.order_key) = (DedupKey::None, OrderKey::None);
         }
         Arc::new(policy)
     }

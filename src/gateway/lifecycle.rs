@@ -72,6 +72,10 @@ impl Lifecycle {
         *self.phase.borrow()
     }
 
+    pub(super) fn phases(&self) -> watch::Receiver<Phase> {
+        self.phase.subscribe()
+    }
+
     pub fn check_serving(&self) -> Result<(), Error> {
         if self.phase() == Phase::Serving { Ok(()) } else { Err(Error::stopping()) }
     }

@@ -6,6 +6,7 @@ mod inspect;
 mod lifecycle;
 mod limits;
 mod memory;
+pub mod order;
 mod outbox;
 mod polls;
 mod queue;
@@ -53,6 +54,7 @@ pub struct Gateway {
     pub store: Arc<Store>,
     pub cluster: Cluster,
     pub sessions: Arc<Sessions>,
+    pub readers: order::Readers,
     pub lifecycle: Lifecycle,
     pub limits: Limits,
     pub memory: Memory,
@@ -69,6 +71,7 @@ impl Gateway {
         let to_refresh = sessions.clone();
         let gateway = Arc::new(Self {
             cluster: Cluster::new(id, &config, store.clone(), move || to_refresh.refresh()),
+            readers: order::Readers::default(),
             lifecycle: Lifecycle::new(stop),
             limits: Limits::new(&config),
             memory: Memory::new(&config),

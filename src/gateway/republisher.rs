@@ -1,4 +1,4 @@
-//! Copies one session's messages to retry and dead-letter queues, a batch at a time.
+//! Copies one session's or one reader's messages to retry and dead-letter queues, a batch at a time.
 
 use std::{
     pin::pin,
@@ -8,10 +8,7 @@ use std::{
 
 use tokio::sync::{Semaphore, SemaphorePermit, mpsc};
 
-use super::{
-    Event, Gateway,
-    handle::{Handle, Input},
-};
+use super::{Gateway, Queue};
 use crate::{
     broker::held::HeldMessage,
     lease::{Republish, RepublishResult},
@@ -22,6 +19,9 @@ const BATCH_SIZE: usize = 1000;
 const BATCH_BYTES: u64 = 4 << 20;
 /// The stream hears of a copy that takes longer.
 const SLOW: Duration = Duration::from_secs(4);
+
+/// By each task's `serial`.
+type Results = Vec<(u64, RepublishResult)>;
 
 pub(super) struct RepublishTask {
     pub serial: u64,
@@ -53,8 +53,9 @@ impl CopyBudget {
 /// `client` is the stream's, and empty for `Lease` calls, which share a session.
 pub(super) fn start(
     gateway: Arc<Gateway>,
-    session: Handle,
+    queue: Arc<Queue>,
     client: String,
+    report: impl Fn(Results) + Send + Sync + 'static,
 ) -> mpsc::UnboundedSender<RepublishTask> {
     let (sender, mut receiver) = mpsc::unbounded_channel::<RepublishTask>();
     tokio::spawn(async move {
@@ -65,16 +66,16 @@ pub(super) fn start(
                 let batch: Vec<_> = tasks.drain(..size).collect();
                 let mut copying = pin!(async {
                     let _turn = gateway.memory.copies.enter(bytes).await;
-                    copy(&gateway, &session, &client, &batch).await
+                    copy(&gateway, &queue, &client, &batch).await
                 });
                 let results = match tokio::time::timeout(SLOW, &mut copying).await {
                     Ok(results) => results,
                     Err(_) => {
-                        report_delayed(&session, &batch);
-                        await_slow(copying, &session, &mut tasks, &mut receiver).await
+                        report(delayed(&batch));
+                        await_slow(copying, &report, &mut tasks, &mut receiver).await
                     }
                 };
-                report(&session, results);
+                report(results);
             }
         }
     });
@@ -97,13 +98,13 @@ fn next_batch(tasks: &[RepublishTask]) -> (usize, u64) {
 /// Each task that waits behind a slow batch is reported too, so that it does not fill the window.
 async fn await_slow<T>(
     mut copying: impl Future<Output = T> + Unpin,
-    session: &Handle,
+    report: &impl Fn(Results),
     waiting: &mut Vec<RepublishTask>,
     receiver: &mut mpsc::UnboundedReceiver<RepublishTask>,
 ) -> T {
     let mut reported = 0;
     loop {
-        report_delayed(session, &waiting[reported..]);
+        report(delayed(&waiting[reported..]));
         reported = waiting.len();
         tokio::select! {
             results = &mut copying => return results,
@@ -112,24 +113,13 @@ async fn await_slow<T>(
     }
 }
 
-fn report_delayed(session: &Handle, tasks: &[RepublishTask]) {
+fn delayed(tasks: &[RepublishTask]) -> Results {
     let why = "the broker has not confirmed a retry or a dead letter; it may be blocking \
                publishers, as it does in a memory or disk alarm";
-    let delayed = tasks.iter().map(|task| (task.serial, RepublishResult::Delayed(why.to_owned())));
-    report(session, delayed.collect());
+    tasks.iter().map(|task| (task.serial, RepublishResult::Delayed(why.to_owned()))).collect()
 }
 
-fn report(session: &Handle, results: Vec<(u64, RepublishResult)>) {
-    let events = results.into_iter().map(|(serial, result)| Event::Republished { serial, result });
-    session.send(Input::Events(events.collect()));
-}
-
-async fn copy(
-    gateway: &Gateway,
-    session: &Handle,
-    client: &str,
-    tasks: &[RepublishTask],
-) -> Vec<(u64, RepublishResult)> {
+async fn copy(gateway: &Gateway, queue: &Queue, client: &str, tasks: &[RepublishTask]) -> Results {
     let (mut serials, mut copies, mut unread) = (Vec::new(), Vec::new(), Vec::new());
     for RepublishTask { serial, plan, message } in tasks {
         let Some(message) = message.upgrade() else { continue };
@@ -144,7 +134,6 @@ async fn copy(
             }
         }
     }
-    let queue = &session.queue;
     let results = gateway.broker.republish(&queue.name, &queue.policy.dead_letter, &copies).await;
     // One line for a batch, which is tried again every second.
     let failed = results.iter().zip(&copies).find_map(|(result, (_, message))| match result {

@@ -38,11 +38,15 @@ pub struct MessageMeta {
     pub unreadable: bool,
     /// The gateway had no room for it, and kept only its size.
     pub is_missing: bool,
+    /// On an ordered queue: a digest of its keys and its body, which the next reader knows it by.
+    pub identity: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Disposition {
     Ack,
+    /// An ack that leaves no done record.
+    Discard,
     Requeue,
     /// A nack without requeue, which leaves dead-lettering to the broker.
     Reject(DeadReason),
@@ -84,15 +88,20 @@ pub enum DeadReason {
     TooLarge,
     Unreadable,
     IdConflict,
+    /// It waited in an ordered queue, and the broker would soon have dropped it.
+    NearDeliveryLimit,
+    Operator,
 }
 
 impl DeadReason {
-    pub const ALL: [Self; 5] = [
+    pub const ALL: [Self; 7] = [
         Self::Rejected,
         Self::AttemptsExhausted,
         Self::TooLarge,
         Self::Unreadable,
         Self::IdConflict,
+        Self::NearDeliveryLimit,
+        Self::Operator,
     ];
 
     pub fn name(self) -> &'static str {
@@ -102,6 +111,8 @@ impl DeadReason {
             Self::TooLarge => "too_large",
             Self::Unreadable => "unreadable",
             Self::IdConflict => "id_conflict",
+            Self::NearDeliveryLimit => "near_delivery_limit",
+            Self::Operator => "operator",
         }
     }
 }
@@ -112,7 +123,7 @@ impl MessageMeta {
         self.delivery_count >= NEAR_DELIVERY_LIMIT
     }
 
-    fn copy(&self, to: Destination) -> Republish {
+    pub(super) fn copy(&self, to: Destination) -> Republish {
         let Self { failures, redelivered, suspect, isolated, .. } = *self;
         Republish { to, failures, failure: None, redelivered, suspect, isolated }
     }
@@ -171,7 +182,7 @@ impl MessageMeta {
             NackAction::Reject => {
                 cleared.after_failure().dead_letter(DeadReason::Rejected, Some(reason), policy)
             }
-            NackAction::Discard => Disposition::Ack,
+            NackAction::Discard => Disposition::Discard,
         }
     }
 

@@ -54,6 +54,10 @@ pub enum Event<M> {
     },
     /// The channel is gone, or could not be opened. Nothing more comes from it.
     Lost(Error),
+    /// As `Lost`, but nothing is wrong: an ordered queue is getting another reader.
+    Moved,
+    /// Why the reader of an ordered queue has nothing to give, or that this is over.
+    Stalled(Option<Stall>),
     Arrived {
         tag: u64,
         /// `None` if it was fetched.
@@ -119,10 +123,26 @@ pub enum Event<M> {
     Abort,
 }
 
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Stall {
+    pub state: StreamState,
+    pub detail: String,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum BrokerAck {
-    Ack { tag: u64, multiple: bool },
-    Nack { tag: u64, requeue: bool },
+    Ack {
+        tag: u64,
+        multiple: bool,
+    },
+    Nack {
+        tag: u64,
+        requeue: bool,
+    },
+    /// An ack of a message that has no done record. The reader of an ordered queue must save that.
+    Discard {
+        tag: u64,
+    },
 }
 
 /// Numbers a session's consumers in the order in which they start.
@@ -188,6 +208,7 @@ pub enum Effect<M> {
     Store(Vec<RecordOp>),
     Republish {
         serial: u64,
+        tag: u64,
         plan: Republish,
         message: M,
     },
@@ -241,4 +262,6 @@ pub enum MessageEvent {
     Retried(Duration),
     Deferred,
     DeadLettered(DeadReason),
+    /// An ordered queue has read it, and it has no order key.
+    Unordered,
 }

@@ -1,4 +1,4 @@
-//! What a message is de-duplicated by. Records are found by these keys, so they must not change.
+//! What a message is de-duplicated and ordered by. Records are found by these keys, so they must not change.
 
 use std::{borrow::Cow, collections::HashMap};
 
@@ -6,7 +6,7 @@ use percent_encoding::percent_encode_byte;
 use serde_json::value::RawValue;
 
 use super::id::{Fingerprint, KeyDigest, prefix};
-use crate::proto::{AmqpMessage, header_value::Kind};
+use crate::proto::{AmqpMessage, Delivery, header_value::Kind};
 
 /// Starts the key of bytes that are not text. Text that starts so is escaped too, so none clash.
 const ESCAPED: &str = "%:";
@@ -26,11 +26,31 @@ pub enum DedupKey {
     None,
 }
 
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum OrderKey {
+    Header(String),
+    Json(Vec<String>),
+    RoutingKey,
+    CorrelationId,
+    /// All of a queue's messages have one key.
+    Queue,
+    None,
+}
+
 /// A key as workers see it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Key(pub String);
 
 impl Key {
+    /// `None` for empty text.
+    fn new(text: String) -> Option<Self> {
+        match text.len() {
+            0 => None,
+            1..=MAX_KEY_BYTES => Some(Self(text)),
+            _ => Some(Self(hex_digest(&[text.as_bytes()]))),
+        }
+    }
+
     pub fn digest(&self) -> KeyDigest {
         prefix(blake3::hash(self.0.as_bytes()))
     }
@@ -47,7 +67,7 @@ impl DedupKey {
             true => format!("{ESCAPED}{}", message.message_id),
             false => spell(message.message_id.as_bytes()),
         };
-        let key = match self {
+        Key::new(match self {
             Self::None => return None,
             Self::MessageId => id(),
             Self::Header(name) => header_key(message.headers.get(name)?.kind.as_ref()?)?,
@@ -55,13 +75,31 @@ impl DedupKey {
             Self::Body => hex_digest(&[&message.body]),
             Self::MessageIdAndBody if message.message_id.is_empty() => return None,
             Self::MessageIdAndBody => hex_digest(&[id().as_bytes(), &[0], &message.body]),
-        };
-        match key.len() {
-            0 => None,
-            1..=MAX_KEY_BYTES => Some(Key(key)),
-            _ => Some(Key(hex_digest(&[key.as_bytes()]))),
-        }
+        })
     }
+}
+
+impl OrderKey {
+    pub fn of(&self, queue: &str, delivery: &Delivery) -> Option<Key> {
+        let message = delivery.message.as_ref()?;
+        Key::new(match self {
+            Self::None => return None,
+            Self::Header(name) => header_key(message.headers.get(name)?.kind.as_ref()?)?,
+            Self::Json(steps) => json_key(&message.body, steps)?,
+            Self::RoutingKey => delivery.routing_key.clone(),
+            Self::CorrelationId => message.correlation_id.clone(),
+            Self::Queue => queue.to_owned(),
+        })
+    }
+}
+
+/// See [`MessageMeta::identity`](super::MessageMeta::identity). This is a stored format.
+pub fn identity(delivery: &Delivery) -> u64 {
+    let body = delivery.message.as_ref().map_or(&[][..], |message| &message.body);
+    let mut hasher = blake3::Hasher::new();
+    hasher.update(delivery.order_key.as_bytes()).update(&[0]);
+    hasher.update(delivery.dedup_key.as_bytes()).update(&[0]).update(body);
+    u64::from_be_bytes(prefix(hasher.finalize()))
 }
 
 /// Percent-escapes NUL, `%`, and whatever is not UTF-8. No two inputs give the same text.

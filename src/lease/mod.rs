@@ -6,20 +6,22 @@ mod event;
 mod hold_backs;
 mod id;
 mod key;
+pub mod order;
 mod policy;
 mod record;
 mod request;
 mod routing;
 mod session;
+mod tags;
 
 pub use disposition::{DeadReason, Destination, MessageMeta, Republish, RepublishResult};
 pub use event::{
     BrokerAck, ConsumerCommand, ConsumerId, ConsumerOptions, Effect, Event, FreeSpace, HandOut,
-    MessageEvent, Poll, QueueCount, WorkerId,
+    MessageEvent, Poll, QueueCount, Stall, WorkerId,
 };
 pub use hold_backs::{HOLD_BACK, HoldBacks, SessionName};
 pub use id::{Fingerprint, KeyDigest, LeaseId, Scope};
-pub use key::{DedupKey, Key, escape};
+pub use key::{DedupKey, Key, OrderKey, escape, identity};
 pub use policy::{
     DeadLetterMode, MAX_DELAY, MAX_RETRY_DELAYS, OnConflict, OnOutage, Policy, Retry, Timers,
 };

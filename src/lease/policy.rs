@@ -5,8 +5,8 @@ use std::time::Duration;
 use serde::{Deserialize, Deserializer};
 use smart_default::SmartDefault;
 
-use super::key::DedupKey;
-use crate::values::{DAY, choice, count, duration, durations, tagged};
+use super::key::{DedupKey, OrderKey};
+use crate::values::{DAY, Invalid, choice, count, duration, durations, from_text, tagged};
 
 pub const MAX_DELAY: Duration = Duration::from_secs(24 * 3600);
 pub const MAX_RETRY_DELAYS: usize = 32;
@@ -62,6 +62,23 @@ pub struct Policy {
     #[default(OnOutage::Pause)]
     #[serde(deserialize_with = "choice")]
     pub on_outage: OnOutage,
+
+    #[default(OrderKey::None)]
+    #[serde(deserialize_with = "order_key")]
+    pub order_key: OrderKey,
+
+    #[default(10_000)]
+    #[serde(deserialize_with = "count::<_, 1, 65_535>")]
+    pub look_ahead: u32,
+
+    /// The broker's, as the operator states it. `u32::MAX` is no limit.
+    #[serde(deserialize_with = "delivery_limit")]
+    pub delivery_limit: Option<u32>,
+
+    /// The broker's.
+    #[default(Duration::from_mins(30))]
+    #[serde(deserialize_with = "duration::<_, 1000, { 3650 * DAY }>")]
+    pub consumer_timeout: Duration,
 
     /// The fewest messages over which a stream's speed is judged. Only the simulator changes it.
     #[default(256)]
@@ -128,6 +145,15 @@ impl Default for Timers {
 }
 
 impl Policy {
+    pub fn is_ordered(&self) -> bool {
+        self.order_key != OrderKey::None
+    }
+
+    /// Whether keyed messages wait while the store is down.
+    pub fn needs_the_store(&self) -> bool {
+        self.on_outage == OnOutage::Pause && self.dedup_key != DedupKey::None
+    }
+
     /// Every delay that can have a retry queue, shortest first.
     pub fn steps(&self) -> Vec<Duration> {
         let mut steps = self.retry.delays.clone();
@@ -168,13 +194,38 @@ fn dedup_key<'de, D: Deserializer<'de>>(input: D) -> Result<DedupKey, D::Error> 
         ("message_id+body", None) => Some(DedupKey::MessageIdAndBody),
         ("none", None) => Some(DedupKey::None),
         ("header", Some(name)) if is_name(name) => Some(DedupKey::Header(name.into())),
-        ("json", Some(pointer)) => {
-            let steps = pointer.strip_prefix('/')?.split('/');
-            let steps = steps.map(|step| step.replace("~1", "/").replace("~0", "~"));
-            Some(DedupKey::Json(steps.collect()))
-        }
+        ("json", Some(pointer)) => pointer_steps(pointer).map(DedupKey::Json),
         _ => None,
     })
+}
+
+fn order_key<'de, D: Deserializer<'de>>(input: D) -> Result<OrderKey, D::Error> {
+    let forms =
+        r#""header:NAME", "json:/pointer", "routing_key", "correlation_id", "queue" or "none""#;
+    tagged(input, forms, |kind, argument| match (kind, argument) {
+        ("routing_key", None) => Some(OrderKey::RoutingKey),
+        ("correlation_id", None) => Some(OrderKey::CorrelationId),
+        ("queue", None) => Some(OrderKey::Queue),
+        ("none", None) => Some(OrderKey::None),
+        ("header", Some(name)) if is_name(name) => Some(OrderKey::Header(name.into())),
+        ("json", Some(pointer)) => pointer_steps(pointer).map(OrderKey::Json),
+        _ => None,
+    })
+}
+
+fn delivery_limit<'de, D: Deserializer<'de>>(input: D) -> Result<Option<u32>, D::Error> {
+    let forms = r#"a whole number from 1, or "none""#;
+    from_text(input, |text| match text.to_lowercase().as_str() {
+        // RabbitMQ writes it as -1.
+        "none" | "-1" => Ok(Some(u32::MAX)),
+        number => (number.parse().ok().filter(|limit| *limit > 0).map(Some))
+            .ok_or_else(|| Invalid::Form { forms, text: text.to_owned() }),
+    })
+}
+
+fn pointer_steps(pointer: &str) -> Option<Vec<String>> {
+    let steps = pointer.strip_prefix('/')?.split('/');
+    Some(steps.map(|step| step.replace("~1", "/").replace("~0", "~")).collect())
 }
 
 fn is_name(text: &str) -> bool {

@@ -32,6 +32,11 @@ pub enum RecordAction {
     Ack {
         window: Duration,
     },
+    /// As `Ack`, but another lease's claim stands until that lease ends. Otherwise the next message
+    /// of the order key could go out while a worker still has this one.
+    AckInOrder {
+        window: Duration,
+    },
     /// Lengthens and pins a claim that has not ended. `None`: by its own length.
     Extend {
         by: Option<Duration>,
@@ -66,8 +71,23 @@ pub enum RecordReply {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Record {
-    Open { claim: Option<Claim>, nacked: Vec<u64>, nacks_until: Time },
-    Done { token: u64, body: u64, until: Time },
+    Open {
+        claim: Option<Claim>,
+        nacked: Vec<u64>,
+        nacks_until: Time,
+    },
+    Done {
+        token: u64,
+        body: u64,
+        until: Time,
+    },
+    /// Done by a late ack, while another lease has the claim.
+    DoneAndClaimed {
+        token: u64,
+        body: u64,
+        until: Time,
+        claim: Claim,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -92,6 +112,7 @@ impl Record {
     pub fn expires(&self) -> Time {
         match self {
             Self::Done { until, .. } => *until,
+            Self::DoneAndClaimed { until, claim, .. } => claim.until.max(*until),
             Self::Open { claim, nacks_until, .. } => {
                 claim.map_or(Time::ZERO, |claim| claim.until).max(*nacks_until)
             }
@@ -109,6 +130,16 @@ impl Record {
                     same_body: *body == op.fingerprint.body,
                 };
             }
+            Self::DoneAndClaimed { token, body, until, claim } => {
+                let (token, body, until, claim) = (*token, *body, *until, *claim);
+                let (reply, claim) = claim.after_late_ack(op, now);
+                *self = match claim {
+                    Some(claim) => Self::DoneAndClaimed { token, body, until, claim },
+                    None => Self::Done { token, body, until },
+                };
+                let (mine, same_body) = (token == op.token, body == op.fingerprint.body);
+                return reply.unwrap_or(RecordReply::Done { mine, same_body });
+            }
             Self::Open { claim, nacked, nacks_until } => (claim, nacked, nacks_until),
         };
         claim.take_if(|claim| claim.until <= now);
@@ -116,7 +147,11 @@ impl Record {
         let was_nacked = nacked.contains(&op.token);
 
         match op.action {
-            RecordAction::Claim { .. } | RecordAction::Ack { .. } if was_nacked => {
+            RecordAction::Claim { .. }
+            | RecordAction::Ack { .. }
+            | RecordAction::AckInOrder { .. }
+                if was_nacked =>
+            {
                 RecordReply::Gone
             }
             RecordAction::Claim { .. } | RecordAction::Take { .. } if claim.is_some() && !mine => {
@@ -128,7 +163,15 @@ impl Record {
                 claim.get_or_insert(fresh).lengthen(now + ttl, pin);
                 RecordReply::Ok
             }
-            RecordAction::Take { window } | RecordAction::Ack { window } => {
+            RecordAction::AckInOrder { window } if claim.is_some() && !mine => {
+                let claim = claim.expect("the guard checks it");
+                let (token, body, until) = (op.token, op.fingerprint.body, now + window);
+                *self = Self::DoneAndClaimed { token, body, until, claim };
+                RecordReply::Late
+            }
+            RecordAction::Take { window }
+            | RecordAction::Ack { window }
+            | RecordAction::AckInOrder { window } => {
                 *self =
                     Self::Done { token: op.token, body: op.fingerprint.body, until: now + window };
                 let in_time = mine || matches!(op.action, RecordAction::Take { .. });
@@ -166,6 +209,26 @@ impl Record {
 }
 
 impl Claim {
+    /// The reply, unless that is "done", and the claim if it still stands.
+    fn after_late_ack(self, op: &RecordOp, now: Time) -> (Option<RecordReply>, Option<Self>) {
+        use RecordAction::{Claim, Extend, Release, Take};
+        match (op.action, self.token == op.token) {
+            _ if self.until <= now => (None, None),
+            (Claim { .. } | Take { .. }, false) => (Some(RecordReply::Busy), Some(self)),
+            (_, false) => (None, Some(self)),
+            (Claim { .. } | Extend { .. } | Release, true) => {
+                let (claim, nacked, nacks_until) = (Some(self), Vec::new(), Time::ZERO);
+                let mut open = Record::Open { claim, nacked, nacks_until };
+                let reply = open.apply(op, now);
+                match open {
+                    Record::Open { claim: Some(claim), .. } => (Some(reply), Some(claim)),
+                    _ => (None, None),
+                }
+            }
+            (_, true) => (None, None),
+        }
+    }
+
     fn lengthen(&mut self, until: Time, pin: bool) {
         let until = until.min(self.hold_until);
         self.until = self.until.max(until);

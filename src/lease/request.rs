@@ -52,6 +52,9 @@ impl LeaseAction {
     /// The operation on the lease's record. `None` if it is not keyed.
     pub fn op(&self, lease: &LeaseId, policy: &Policy) -> Option<RecordOp> {
         let action = match self {
+            Self::Ack if policy.is_ordered() => {
+                RecordAction::AckInOrder { window: policy.dedup_window }
+            }
             Self::Ack => RecordAction::Ack { window: policy.dedup_window },
             Self::Nack(_) | Self::Release => RecordAction::Nack { remember: policy.max_hold },
             Self::Extend(by) => RecordAction::Extend { by: *by },

@@ -30,6 +30,7 @@ fn start(gateway: Arc<Gateway>, request: Incoming, reply_to: ReplyTo) -> Option<
                 drop(permit);
             });
         }
+        Incoming::Link(call) => gateway::order::receive_link_call(&gateway, call, reply_to),
         Incoming::Question(question) => {
             let permit = gateway.limits.admin_calls.take(1).ok()?;
             tokio::spawn(async move {

@@ -8,7 +8,7 @@ use std::{
 use parking_lot::Mutex;
 
 use crate::{
-    lease::{KeyDigest, Record, RecordOp, RecordReply, Scope, Time},
+    lease::{KeyDigest, Record, RecordOp, RecordReply, Scope, Time, order::Progress},
     proto::KeyState,
 };
 
@@ -20,6 +20,14 @@ const PURGE_INTERVAL: Duration = Duration::from_secs(1);
 pub struct MemoryStore {
     started: Instant,
     records: Mutex<Records>,
+    /// By scope, what the readers of ordered queues have saved, and when.
+    pub saved_progress: Mutex<HashMap<[u8; 32], SavedProgress>>,
+}
+
+#[derive(Default)]
+pub struct SavedProgress {
+    pub window: u16,
+    pub messages: HashMap<u64, (Progress, Instant)>,
 }
 
 #[derive(Default)]
@@ -39,6 +47,7 @@ impl MemoryStore {
         Self {
             started: Instant::now(),
             records: Mutex::new(Records { limit, ..Records::default() }),
+            saved_progress: Mutex::default(),
         }
     }
 
@@ -60,6 +69,12 @@ impl MemoryStore {
             (Some((.., until)), _) if until > now => (KeyState::Done, until - now),
             (_, Some(Record::Open { claim: Some(claim), .. })) if claim.until > now => {
                 (KeyState::Claimed, claim.until - now)
+            }
+            (_, Some(&Record::DoneAndClaimed { until, .. })) if until > now => {
+                if forget {
+                    records.open.remove(key);
+                }
+                (KeyState::Done, until - now)
             }
             _ => (KeyState::Free, Duration::ZERO),
         }

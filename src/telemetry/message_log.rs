@@ -4,6 +4,7 @@ use super::LogLimit;
 use crate::lease::{DedupKey, MessageEvent};
 
 static MISSING_KEY_LOG: LogLimit = LogLimit::new();
+static MISSING_ORDER_KEY_LOG: LogLimit = LogLimit::new();
 
 /// What every line about a message has. It never has the body.
 pub struct MessageFields<'a> {
@@ -32,6 +33,10 @@ pub fn log_message_event(event: MessageEvent, fields: MessageFields, dedup_key: 
         MessageEvent::Nacked(action) => log!(debug, action = action.as_str_name(), "nacked"),
         MessageEvent::Duplicate => log!(debug, "dropped a duplicate"),
         MessageEvent::Deferred => log!(debug, "deferred"),
+        MessageEvent::Unordered if MISSING_ORDER_KEY_LOG.allows(queue) => {
+            log!(warn, "a message yields no order_key, so it is handed out in no order")
+        }
+        MessageEvent::Unordered => {}
         MessageEvent::Retried(delay) => log!(info, ?delay, "will be retried"),
         MessageEvent::Expired => log!(info, "the lease expired"),
         MessageEvent::Abandoned => log!(info, "abandoned by a dropped stream"),

@@ -23,6 +23,7 @@ const SAMPLES: usize = 5;
 pub enum Count {
     Delivered,
     Unkeyed,
+    Unordered,
     Acked,
     Retried,
     Deferred,
@@ -77,6 +78,7 @@ impl Meter {
             MessageEvent::Duplicate => count(Count::Duplicates),
             MessageEvent::Retried(_) => count(Count::Retried),
             MessageEvent::Deferred => count(Count::Deferred),
+            MessageEvent::Unordered => count(Count::Unordered),
         };
         counter.fetch_add(1, Relaxed);
     }

@@ -19,7 +19,7 @@ pub const OTHER_QUEUES: &str = "(other)";
 pub struct Metrics {
     meters: Mutex<BTreeMap<String, Arc<Meter>>>,
     /// By `PublishOutcome`.
-    pub published: [AtomicU64; PublishOutcome::Unknown as usize + 1],
+    pub published: [AtomicU64; PublishOutcome::NotSent as usize + 1],
     /// The memory that connections and requests hold, and the refusals for lack of it.
     pub request_bytes: Gauge,
     pub request_refusals: Counter,

@@ -16,7 +16,7 @@ on_both_stores!(it_answers_as_the_record_does);
 fn any_op(rng: &mut Rng, round: u32) -> RecordOp {
     // Tokens are compared as bytes in Lua, so these overlap each other when set end to end.
     let token = [1, 1 << 56, 1 << 8, u64::MAX][rng.usize(..4)];
-    let (kind, key, pin) = (rng.u32(..20), round * 2 + rng.u32(..12), rng.bool());
+    let (kind, key, pin) = (rng.u32(..23), round * 2 + rng.u32(..12), rng.bool());
     let mut time = || [Duration::ZERO, MOMENT, HOUR, HOUR, 2 * HOUR, 3 * HOUR][rng.usize(..6)];
     let action = match kind {
         0..7 => RecordAction::Claim { ttl: time(), length: time(), hold: time(), pin },
@@ -24,6 +24,7 @@ fn any_op(rng: &mut Rng, round: u32) -> RecordOp {
         11..15 => RecordAction::Release,
         15..18 => RecordAction::Nack { remember: time() },
         18 => RecordAction::Ack { window: time() },
+        19..22 => RecordAction::AckInOrder { window: time() },
         _ => RecordAction::Take { window: time() },
     };
     let mut op = op(key, token, action);

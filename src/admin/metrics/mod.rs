@@ -17,7 +17,8 @@ use tokio::sync::OwnedSemaphorePermit;
 use super::depth::{Depth, depths};
 use crate::{
     error::Error,
-    gateway::{Gateway, SessionView},
+    gateway::{Gateway, SessionView, order},
+    proto::OrderStatus,
     telemetry::{Meter, OTHER_QUEUES, log_queue},
 };
 
@@ -35,6 +36,8 @@ pub(super) struct QueueScrape {
     pub sessions: Vec<SessionView>,
     pub depth: Option<Depth>,
     pub paused: bool,
+    /// Only at the replica that reads an ordered queue.
+    pub order: Option<OrderStatus>,
 }
 
 impl QueueScrape {
@@ -63,11 +66,13 @@ pub async fn scrape(gateway: &Gateway) -> Result<impl AsRef<[u8]> + Send + use<>
     let named = meters.iter().filter(|(name, _)| *name != OTHER_QUEUES);
     let wanted = named.map(|(name, meter)| (name.clone(), meter.dead_letters() > 0));
     let mut depths = depths(gateway, wanted.collect()).await;
+    let mut readers = BTreeMap::from_iter(order::own_status(gateway, None).await);
     let mut queues = BTreeMap::new();
     for (name, meter) in gateway.metrics.meters() {
         let (depth, paused) = (depths.remove(&name), gateway.cluster.is_paused(&name));
-        let depth = depth.and_then(Result::ok);
-        queues.insert(name, QueueScrape { meter, sessions: Vec::new(), depth, paused });
+        let order = readers.remove(&name);
+        let depth = depth.and_then(Result::ok).map(|depth| depth.with_reader(order.as_ref()));
+        queues.insert(name, QueueScrape { meter, sessions: Vec::new(), depth, paused, order });
     }
     for session in gateway.sessions.inspect(None, 1, None).await {
         let label = if queues.contains_key(&session.queue) { &session.queue } else { OTHER_QUEUES };

@@ -18,9 +18,10 @@ use crate::{
     telemetry::Count,
 };
 
-const COUNTERS: [(Count, &str, &str); 9] = [
+const COUNTERS: [(Count, &str, &str); 10] = [
     (Count::Delivered, "delivered", "Messages handed out."),
     (Count::Unkeyed, "unkeyed", "Messages handed out with no de-duplication key."),
+    (Count::Unordered, "unordered", "Messages of an ordered queue that have no order key."),
     (Count::Acked, "acked", "Messages acked."),
     (Count::Retried, "retried", "Failed attempts that will be retried."),
     (Count::Deferred, "deferred", "Messages put off briefly, with no attempt counted."),
@@ -32,7 +33,7 @@ const COUNTERS: [(Count, &str, &str); 9] = [
 
 type Reading = fn(&QueueScrape) -> Option<f64>;
 
-const GAUGES: [(&str, &str, Reading); 6] = [
+const GAUGES: [(&str, &str, Reading); 9] = [
     ("leases", "Leases that are out.", |queue| {
         Some(queue.sessions.iter().map(|session| session.held).sum::<usize>() as f64)
     }),
@@ -49,6 +50,15 @@ const GAUGES: [(&str, &str, Reading); 6] = [
     ("queue_depth", "Messages ready in the queue.", |queue| Some(queue.depth?.ready as f64)),
     ("dead_letter_depth", "Messages ready in its dead-letter queue.", |queue| {
         Some(queue.depth?.dead_lettered as f64)
+    }),
+    ("order_waiting", "Messages that wait in this replica's reader.", |queue| {
+        Some(queue.order.as_ref()?.waiting as f64)
+    }),
+    ("order_blocked_keys", "Order keys that wait for a retry or a dead letter.", |queue| {
+        Some(queue.order.as_ref()?.blocked_key_count as f64)
+    }),
+    ("order_warning", "1 while the order may not hold.", |queue| {
+        Some((!queue.order.as_ref()?.warning.is_empty()).into())
     }),
 ];
 

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use futures::{FutureExt, StreamExt, future::try_join_all};
 use lapin::{
     Consumer,
-    options::{BasicAckOptions, BasicNackOptions},
+    options::{BasicAckOptions, BasicNackOptions, QueueDeclareOptions},
     types::{AMQPValue, FieldTable},
 };
 use tokio::{sync::mpsc, time::timeout};
@@ -25,7 +25,7 @@ use crate::{
         wire::tap::{Tap, Tapped, consumer_tag},
     },
     error::Error,
-    lease::{BrokerAck, ConsumerCommand, ConsumerId, DedupKey, Event},
+    lease::{BrokerAck, ConsumerCommand, ConsumerId, Event, Policy, QueueCount},
 };
 
 /// A channel with no consumer says nothing when the broker closes it, so it is looked at this often.
@@ -42,6 +42,8 @@ type Events = Vec<Event<Arc<HeldMessage>>>;
 pub enum Command {
     Settle(Vec<BrokerAck>),
     Consumer(ConsumerCommand),
+    /// Unlike a count on another channel, its answer follows what the broker had already sent.
+    Count,
 }
 
 pub struct ConsumerChannel {
@@ -66,21 +68,17 @@ impl ConsumerChannel {
     pub async fn run(
         broker: Arc<Broker>,
         storage: Arc<MessageStorage>,
-        queue: String,
-        dedup_key: DedupKey,
+        own: OpenedChannel,
+        (queue, policy): (String, Arc<Policy>),
         mut commands: mpsc::UnboundedReceiver<Command>,
         report: impl Fn(Events),
     ) {
-        let own = match errors::within(CALL_TIMEOUT, broker.consumer_channel(&queue)).await {
-            Ok(own) => own,
-            Err(why) => return report(vec![Event::Lost(why)]),
-        };
         let (may_auto_delete, one_consumer) = (own.traits.may_auto_delete, own.max_consumers == 1);
         report(vec![Event::Opened { may_auto_delete, one_consumer }]);
         let connection = own.connection.clone();
         let mut channel = Self {
             tap: connection.taps.open(own.channel.id(), storage.clone()),
-            reader: broker.reader(queue, dedup_key).into(),
+            reader: broker.reader(queue, policy.dedup_key.clone(), policy.order_key.clone()).into(),
             consumers: Vec::new(),
             barrier: Barrier::default(),
             broker,
@@ -117,6 +115,7 @@ impl ConsumerChannel {
                 command = commands.recv() => match command {
                     Some(Command::Settle(settlements)) => self.settle(settlements).await?,
                     Some(Command::Consumer(command)) => self.execute(command, report).await?,
+                    Some(Command::Count) => self.count(report).await?,
                     None => return Ok(()),
                 },
                 Some(mut arrivals) = self.tap.batches.recv() => {
@@ -177,6 +176,7 @@ impl ConsumerChannel {
             BrokerAck::Ack { tag, multiple } => {
                 channel.basic_ack(tag, BasicAckOptions { multiple }).await
             }
+            BrokerAck::Discard { tag } => channel.basic_ack(tag, Default::default()).await,
             BrokerAck::Nack { tag, requeue } => {
                 channel.basic_nack(tag, BasicNackOptions { multiple: false, requeue }).await
             }
@@ -206,6 +206,21 @@ impl ConsumerChannel {
         self.take_buffered(&mut arrivals);
         let mut events = self.events(arrivals, report).await;
         events.push(Event::CommandDone { queue_is_empty });
+        report(events);
+        Ok(())
+    }
+
+    async fn count(&mut self, report: &impl Fn(Events)) -> Result<(), Error> {
+        let passive = QueueDeclareOptions { passive: true, ..Default::default() };
+        let queue = self.reader.queue.as_str().into();
+        let counted = self.own.channel.queue_declare(queue, passive, FieldTable::default());
+        let counted = async { counted.await.map_err(|error| self.to_error(&error)) };
+        let queue = errors::within(COMMAND_TIMEOUT, counted).await?;
+        let mut arrivals = Vec::new();
+        self.take_buffered(&mut arrivals);
+        let mut events = self.events(arrivals, report).await;
+        let (ready, consumers) = (queue.message_count().into(), queue.consumer_count());
+        events.push(Event::Counted(Some(QueueCount { ready, consumers })));
         report(events);
         Ok(())
     }

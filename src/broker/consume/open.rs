@@ -2,36 +2,41 @@
 
 use std::sync::Arc;
 
-use lapin::Channel;
+use lapin::{Channel, options::QueueDeclareOptions};
 
 use crate::{
     broker::{
         Broker, CALL_TIMEOUT,
-        connection::dialer::{BrokerConnection, user_of},
+        connection::{
+            channels::Wanted,
+            dialer::{BrokerConnection, user_of},
+        },
         consume::connections::Batch,
+        errors,
         message::received::Reader,
-        topology::{queues::QueueTraits, traits::TraitsCache},
+        topology::{names, queues::QueueTraits, traits::TraitsCache},
     },
     error::Error,
-    lease::DedupKey,
+    lease::{DedupKey, OrderKey},
 };
 
 pub struct OpenedChannel {
-    pub connection: Arc<BrokerConnection>,
-    pub channel: Channel,
-    pub traits: QueueTraits,
+    pub(in crate::broker) connection: Arc<BrokerConnection>,
+    pub(in crate::broker) channel: Channel,
+    pub(in crate::broker) traits: QueueTraits,
     /// The broker closes the connection if the channel has more consumers than this at once.
-    pub max_consumers: usize,
-    _batch: Arc<Batch>,
-    _traits_cache: Arc<TraitsCache>,
+    pub(in crate::broker) max_consumers: usize,
+    /// `None` if the connection is its own.
+    shared: Option<(Arc<Batch>, Arc<TraitsCache>)>,
 }
 
 impl Broker {
     /// `Unavailable` is tried again. Any other error ends the stream or the call.
-    pub(in crate::broker) async fn consumer_channel(
-        &self,
-        queue: &str,
-    ) -> Result<OpenedChannel, Error> {
+    pub async fn consumer_channel(&self, queue: &str) -> Result<OpenedChannel, Error> {
+        errors::within(CALL_TIMEOUT, self.open_shared_channel(queue)).await
+    }
+
+    async fn open_shared_channel(&self, queue: &str) -> Result<OpenedChannel, Error> {
         let cache = self.known_queues.cache(queue);
         let seen = self.look_at(queue).await?;
         self.reserve().await?;
@@ -46,9 +51,42 @@ impl Broker {
             channel,
             traits,
             max_consumers,
-            _batch: batch,
-            _traits_cache: cache,
+            shared: Some((batch, cache)),
         })
+    }
+
+    /// A channel for the reader of an ordered queue. `None` if the queue has a reader.
+    ///
+    /// A quorum queue ignores `exclusive` on a consumer. So the reader's connection also holds an
+    /// exclusive queue, as a lock that every replica sees and that ends with the connection.
+    pub async fn reader_channel(&self, queue: &str) -> Result<Option<OpenedChannel>, Error> {
+        let traits = self.check_queue_type(queue).await?;
+        self.reserve().await?;
+        let wanted =
+            Wanted { purpose: "reader", most: 1, is_essential: false, empty: None, shared: None };
+        let (connection, mut channels) = self.dialer.channels(wanted).await?;
+        let channel = channels.pop().expect("at least one is opened");
+        let lock = names::reader_lock(queue);
+        let exclusive = QueueDeclareOptions { exclusive: true, ..Default::default() };
+        match channel.queue_declare(lock.as_str().into(), exclusive, Default::default()).await {
+            Ok(_) => Ok(Some(OpenedChannel {
+                connection,
+                channel,
+                traits,
+                max_consumers: 1,
+                shared: None,
+            })),
+            // The broker fails to say "locked" about some names.
+            Err(error)
+                if matches!(
+                    errors::code(&error),
+                    Some(errors::RESOURCE_LOCKED | errors::INTERNAL_ERROR)
+                ) =>
+            {
+                Ok(None)
+            }
+            Err(error) => Err(errors::to_error(&error, &lock, self.vhost())),
+        }
     }
 
     /// After a lost channel, the queue may have been declared again as another kind.
@@ -56,14 +94,29 @@ impl Broker {
         self.known_queues.forget(queue);
     }
 
-    pub(in crate::broker) fn reader(&self, queue: String, dedup_key: DedupKey) -> Reader {
+    pub(in crate::broker) fn reader(
+        &self,
+        queue: String,
+        dedup_key: DedupKey,
+        order_key: OrderKey,
+    ) -> Reader {
         let own_users = self.dialer.urls.iter().filter_map(user_of).collect();
-        Reader { queue, dedup_key, own_users }
+        Reader { queue, dedup_key, order_key, own_users }
     }
 }
 
 impl OpenedChannel {
-    pub async fn close(self) {
-        tokio::time::timeout(CALL_TIMEOUT, self.channel.close(200, "OK".into())).await.ok();
+    pub fn is_classic(&self) -> bool {
+        self.traits.is_classic
+    }
+
+    pub(in crate::broker) async fn close(self) {
+        let closing = async {
+            self.channel.close(200, "OK".into()).await.ok();
+            if self.shared.is_none() {
+                self.connection.close().await;
+            }
+        };
+        tokio::time::timeout(CALL_TIMEOUT, closing).await.ok();
     }
 }

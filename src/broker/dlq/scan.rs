@@ -25,7 +25,7 @@ use crate::{
         topology::names,
     },
     error::Error,
-    lease::DedupKey,
+    lease::{DedupKey, OrderKey},
 };
 
 const FIRST_PAGE: u64 = 8;
@@ -122,7 +122,12 @@ impl DlqScan {
             connection,
             channel,
             queue: queue.to_owned(),
-            reader: Reader { queue: name, dedup_key: key, own_users: Vec::new() },
+            reader: Reader {
+                queue: name,
+                dedup_key: key,
+                order_key: OrderKey::None,
+                own_users: Vec::new(),
+            },
             id: uuid::Uuid::new_v4().to_string(),
             total,
             other_consumers,

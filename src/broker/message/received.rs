@@ -18,7 +18,7 @@ use crate::{
         topology::names,
         wire::{filter::unreadable_mark, tap::Arrival},
     },
-    lease::{DedupKey, MessageMeta},
+    lease::{DedupKey, MessageMeta, OrderKey, identity},
     proto::{AmqpMessage, Delivery},
 };
 
@@ -44,6 +44,7 @@ pub struct Received {
 pub struct Reader {
     pub queue: String,
     pub dedup_key: DedupKey,
+    pub order_key: OrderKey,
     /// The broker users that this gateway's retry copies are stamped with, where known.
     pub own_users: Vec<String>,
 }
@@ -141,8 +142,9 @@ impl Reader {
             delivery_count,
             unreadable: altered.is_some(),
             is_missing: false,
+            identity: 0,
         };
-        let delivery = Delivery {
+        let mut delivery = Delivery {
             lease_id: String::new(),
             message: Some(message),
             exchange: kept(history, headers::EXCHANGE).unwrap_or(exchange).into(),
@@ -154,7 +156,13 @@ impl Reader {
             )
             .to_owned(),
             dedup_key: key.map(|key| key.0).unwrap_or_default(),
+            order_key: String::new(),
         };
+        if self.order_key != OrderKey::None {
+            let key = self.order_key.of(&self.queue, &delivery);
+            delivery.order_key = key.map(|key| key.0).unwrap_or_default();
+            meta.identity = identity(&delivery);
+        }
         meta.wire_bytes += delivery.encoded_len() as u64;
         Received { delivery, meta, headers, altered, expiration, properties }
     }

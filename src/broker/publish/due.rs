@@ -27,7 +27,7 @@ use crate::{
         wire::tap::Arrival,
     },
     error::Error,
-    lease::{DedupKey, Destination, Republish},
+    lease::{DedupKey, Destination, OrderKey, Republish},
     proto::{DeclareQueueRequest, HeaderValue, header_value::Kind},
 };
 
@@ -147,7 +147,7 @@ impl Broker {
         opened: OpenedChannel,
         mut consumer: Consumer,
     ) {
-        let reader = self.reader(queue.clone(), DedupKey::None);
+        let reader = self.reader(queue.clone(), DedupKey::None, OrderKey::None);
         while let Some(until) = self.due.time_left(&queue) {
             let Ok(arrival) = timeout_at(until, consumer.next()).await else { continue };
             let Some(Ok(arrival)) = arrival else { break };

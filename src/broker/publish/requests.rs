@@ -51,15 +51,7 @@ impl Broker {
     ) -> Result<Vec<Sent>, Error> {
         self.check_health()?;
         let connection = errors::within(self.publish_timeout, self.publishing.connection()).await?;
-        let frame_max = connection.frame_max();
-        if let Some(index) =
-            messages.iter().position(|message| message.header_frame_bytes() > frame_max)
-        {
-            return Err(Error::Invalid(format!(
-                "publications[{index}].message has {} bytes of headers and properties, over the broker's frame_max of {frame_max}",
-                messages[index].header_frame_bytes()
-            )));
-        }
+        check_header_sizes(messages, connection.frame_max())?;
         let silence = |what: &str| match connection.is_blocked() {
             true => format!("{what}: {BLOCKED}"),
             false => format!(
@@ -128,6 +120,32 @@ impl Broker {
         }
         let unsent = Sent::Refused(unsent.unwrap_or_else(|| silence("it was not sent")));
         Ok(results.into_iter().map(|sent| sent.unwrap_or_else(|| unsent.clone())).collect())
+    }
+
+    /// Sends each message once the one before it is confirmed, since a queue can refuse one message
+    /// and take the next. It has no results for those that it did not send.
+    pub async fn publish_in_order(
+        &self,
+        messages: &[Outgoing],
+        mandatory: bool,
+    ) -> Result<Vec<Sent>, Error> {
+        self.check_health()?;
+        let connection = errors::within(self.publish_timeout, self.publishing.connection()).await?;
+        check_header_sizes(messages, connection.frame_max())?;
+        let (started, mut results) = (Instant::now(), Vec::new());
+        for message in messages.chunks(1) {
+            match self.publish(message, mandatory).await {
+                Ok(sent) => results.extend(sent),
+                Err(why) if results.is_empty() => return Err(why),
+                Err(_) => break,
+            }
+            if results.last() != Some(&Sent::Confirmed)
+                || started.elapsed() > self.publish_timeout / 2
+            {
+                break;
+            }
+        }
+        Ok(results)
     }
 
     /// Each body that is larger than all before it costs a wait for confirms. Where a batch has many,
@@ -232,4 +250,16 @@ impl Broker {
             _ => Err(errors::unavailable(errors::cause(&last))),
         }
     }
+}
+
+fn check_header_sizes(messages: &[Outgoing], frame_max: usize) -> Result<(), Error> {
+    if let Some(index) =
+        messages.iter().position(|message| message.header_frame_bytes() > frame_max)
+    {
+        return Err(Error::Invalid(format!(
+            "publications[{index}].message has {} bytes of headers and properties, over the broker's frame_max of {frame_max}",
+            messages[index].header_frame_bytes()
+        )));
+    }
+    Ok(())
 }

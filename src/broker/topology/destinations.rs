@@ -13,7 +13,7 @@ use crate::{
         Broker, CALL_TIMEOUT, errors,
         message::headers::text_value,
         topology::{
-            declare::{QUEUE_TYPE, durable},
+            declare::{DELIVERY_LIMIT, ENDLESS_DELIVERY_LIMIT, QUEUE_TYPE, durable},
             names,
         },
     },
@@ -23,8 +23,6 @@ use crate::{
 /// RabbitMQ writes a new quorum queue's name to disk only after about a second. If it is killed
 /// before that, it forgets the queue and the messages that it has confirmed into it.
 const SAVED_AFTER: Duration = Duration::from_millis(1500);
-/// Browsing a queue counts against its limit, and RabbitMQ 3.13 takes -1 for 0.
-const ENDLESS_DELIVERY_LIMIT: i64 = i32::MAX as i64;
 /// How long a due retry waits for a gateway, before the broker returns it.
 pub const DUE_FOR: Duration = Duration::from_secs(30);
 
@@ -116,8 +114,9 @@ impl Broker {
             Target::Retry(delay) | Target::Spare(delay) => set_timer(delay, queue),
             Target::Bounded(delay) => set_timer(delay, &names::due_queue(queue)),
             Target::Due => set_timer(DUE_FOR, queue),
+            // Browsing a queue counts against its limit.
             Target::DeadLetterQueue => {
-                set("x-delivery-limit", AMQPValue::LongLongInt(ENDLESS_DELIVERY_LIMIT));
+                set(DELIVERY_LIMIT, AMQPValue::LongLongInt(ENDLESS_DELIVERY_LIMIT));
             }
             // These are the operator's to declare.
             Target::Source | Target::DeadLetterExchange(_) => return Ok(()),

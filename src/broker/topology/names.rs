@@ -38,6 +38,10 @@ pub fn lock_queue(queue: &str) -> String {
     fit(queue, ".retry.lock")
 }
 
+pub fn reader_lock(queue: &str) -> String {
+    fit(queue, ".retry.reader")
+}
+
 pub fn rejection_exchange(queue: &str) -> String {
     fit(queue, ".retry.reject")
 }

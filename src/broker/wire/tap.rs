@@ -41,7 +41,7 @@ pub struct Arrival {
 pub struct Envelope {
     pub exchange: ShortString,
     pub routing_key: ShortString,
-    redelivered: bool,
+    pub redelivered: bool,
 }
 
 pub struct Tapped {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::{
-    cluster::{Heartbeat, Leave, Member, SendToReplica},
+    cluster::{Heartbeat, Leave, Member, SendToReplica, order::FindReader},
     config::Config,
     lease::{Fingerprint, RecordAction, RecordOp, RecordReply, Scope},
     store::{Store, StoreError, UpdateRecords},
@@ -34,6 +34,7 @@ pub(super) async fn open_and_try(config: &Config) -> Result<Store, TrialError> {
     for queue in 0..QUEUES {
         try_records(&store, &Scope::new(vhost, &queue.to_string())).await?;
     }
+    store.run(FindReader(&Scope::new(vhost, "ordered"))).await?;
     let member = &Member { id: replica, name: "trial".to_owned() };
     store.run(Heartbeat { vhost, member }).await?;
     store.run(Leave { vhost, member }).await?;

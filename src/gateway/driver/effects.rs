@@ -3,11 +3,9 @@
 use std::sync::Arc;
 
 use futures::FutureExt;
-use tokio::sync::mpsc;
 
-use super::Driver;
+use super::{Driver, source::Source};
 use crate::{
-    broker::{Command, ConsumerChannel},
     cluster::{HoldBack, Question},
     error::Error,
     gateway::{
@@ -16,7 +14,7 @@ use crate::{
         republisher,
         settle::result,
     },
-    lease::{Effect, LeaseId, LeaseOutcome, POLL_LINGER, QueueCount, Time},
+    lease::{Effect, LeaseId, LeaseOutcome, POLL_LINGER, QueueCount, Time, order::LinkRequest},
     proto::{Notice, ResultBatch, StreamState, Subscribed, consume_response::Kind},
     store::UpdateRecords,
     telemetry::{MessageFields, log_message_event},
@@ -26,9 +24,13 @@ impl Driver {
     pub(super) fn carry_out(&mut self, effect: Effect<Message>, now: Time) {
         let queue = &self.handle.queue;
         match effect {
-            Effect::Open => self.open_channel(),
-            Effect::Settle(settlements) => self.command(Command::Settle(settlements)),
-            Effect::Command(command) => self.command(Command::Consumer(command)),
+            Effect::Open => self.source = Some(Source::open(&self.gateway, &self.handle)),
+            Effect::Settle(settlements) => self.request(LinkRequest::Settle(settlements)),
+            Effect::Command(command) => self.request(LinkRequest::Command(command)),
+            Effect::Count if queue.policy.is_ordered() => self.request(LinkRequest::Count),
+            Effect::Republish { serial, tag, plan, .. } if queue.policy.is_ordered() => {
+                self.request(LinkRequest::Republish { serial, tag, plan })
+            }
             Effect::Store(ops) => {
                 let (gateway, scope) = (self.gateway.clone(), queue.scope);
                 self.storing = Some(
@@ -59,10 +61,15 @@ impl Driver {
                     hold_back(self.gateway.clone(), HoldBack { issuer, session, worker_id, hold });
                 self.await_event(holds.map(Event::WorkerHolds));
             }
-            Effect::Republish { serial, plan, message } => {
+            Effect::Republish { serial, plan, message, .. } => {
                 let client = self.session.window().map_or("", |(options, ..)| &options.client);
                 let start = || {
-                    republisher::start(self.gateway.clone(), self.handle.clone(), client.to_owned())
+                    let handle = self.handle.clone();
+                    let report = move |results: Vec<_>| {
+                        let event = |(serial, result)| Event::Republished { serial, result };
+                        handle.send(Input::Events(results.into_iter().map(event).collect()))
+                    };
+                    republisher::start(self.gateway.clone(), queue.clone(), client.into(), report)
                 };
                 let task =
                     republisher::RepublishTask { serial, plan, message: Arc::downgrade(&message) };
@@ -133,26 +140,9 @@ impl Driver {
         }
     }
 
-    fn open_channel(&mut self) {
-        let (commands, receiver) = mpsc::unbounded_channel();
-        let (broker, handle, queue) =
-            (self.gateway.broker.clone(), self.handle.clone(), &self.handle.queue);
-        let report = move |events| handle.send(Input::Events(events));
-        let running = ConsumerChannel::run(
-            broker,
-            self.gateway.memory.messages.clone(),
-            queue.name.clone(),
-            queue.policy.dedup_key.clone(),
-            receiver,
-            report,
-        );
-        self.channel = Some((commands, tokio::spawn(running)));
-    }
-
-    /// A channel that has failed takes none, and its `Lost` is on the way.
-    fn command(&self, command: Command) {
-        if let Some((commands, _)) = &self.channel {
-            commands.send(command).ok();
+    fn request(&self, request: LinkRequest) {
+        if let Some(source) = &self.source {
+            source.send(request);
         }
     }
 

@@ -1,6 +1,7 @@
 //! The task that owns one session: it feeds in events and the time, and carries out the effects.
 
 mod effects;
+mod source;
 
 use std::{
     pin::pin,
@@ -10,10 +11,7 @@ use std::{
 
 use futures::future::{BoxFuture, OptionFuture};
 use rustc_hash::FxHashMap;
-use tokio::{
-    sync::{OwnedSemaphorePermit, mpsc, oneshot, watch},
-    task::JoinHandle,
-};
+use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot, watch};
 
 use super::{
     Event, Gateway, Message, Queue,
@@ -25,7 +23,7 @@ use super::{
     republisher,
 };
 use crate::{
-    broker::{Command, held::Charge},
+    broker::held::Charge,
     error::Error,
     lease::{ConsumerOptions, POLL_LINGER, Session, Time},
     proto::Subscribed,
@@ -51,7 +49,7 @@ pub(super) struct Driver {
     subscriber: Option<Subscriber>,
     gateway: Arc<Gateway>,
     inbox: mpsc::UnboundedReceiver<Input>,
-    channel: Option<(mpsc::UnboundedSender<Command>, JoinHandle<()>)>,
+    source: Option<source::Source>,
     republisher: Option<mpsc::UnboundedSender<republisher::RepublishTask>>,
     storing: Option<BoxFuture<'static, Event>>,
     store_health: watch::Receiver<store::Health>,
@@ -101,7 +99,7 @@ impl Driver {
             subscriber: None,
             gateway: gateway.clone(),
             inbox,
-            channel: None,
+            source: None,
             republisher: None,
             storing: None,
             store_health,
@@ -171,9 +169,9 @@ impl Driver {
                 () = &mut timer, if wake.is_some() => {}
             }
         }
-        let channel = self.channel.take().map(|(_, task)| task);
+        let closing = self.source.take().map(source::Source::close);
         drop(self);
-        OptionFuture::from(channel).await;
+        OptionFuture::from(closing).await;
     }
 
     fn take(&mut self, input: Input, now: Time) {

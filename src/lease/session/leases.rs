@@ -8,12 +8,11 @@ use super::{
     entry::{Entry, Phase, Serial},
     store_queue::{Purpose, StoreOp, StoreQueue},
     table::Table,
-    tags::DeliveryTags,
 };
 use crate::{
     lease::{
         Effect, LeaseId, MessageEvent, RecordAction, RecordOp, RecordReply, Time,
-        disposition::Disposition,
+        disposition::Disposition, tags::DeliveryTags,
     },
     proto::RevokeReason,
 };

@@ -22,7 +22,6 @@ mod state;
 mod store_queue;
 mod stream;
 mod table;
-mod tags;
 mod waiting;
 
 use std::sync::Arc;
@@ -94,6 +93,11 @@ impl<M: Clone> Session<M> {
                 prefetch.opened(may_auto_delete, one_consumer, now)
             }
             Event::Lost(why) => self.channel_lost(why),
+            Event::Moved => {
+                prefetch.moved(now);
+                leases.channel_lost(cx);
+            }
+            Event::Stalled(stall) => prefetch.channel.stall = stall,
             Event::Arrived { tag, consumer, meta, message } => {
                 let serial = leases.table.insert(tag, consumer, meta, message, now);
                 prefetch.arrived(consumer, meta.wire_bytes);
@@ -346,6 +350,7 @@ impl<M: Clone> Session<M> {
             isolation,
             store_stall: leases.store.stall(),
             blocked: prefetch.blocked(&leases.table, &cx.policy),
+            reader_stall: prefetch.channel.stall.as_ref().map(|stall| &*stall.detail),
         };
         polls.answer_due(&available, cx);
     }

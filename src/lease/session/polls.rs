@@ -76,6 +76,8 @@ pub(super) struct Availability<'a> {
     pub store_stall: Option<&'a str>,
     /// Why the session takes in no more messages: the broker is not taking their copies.
     pub blocked: Option<&'a str>,
+    /// Why the reader of an ordered queue gives it none.
+    pub reader_stall: Option<&'a str>,
 }
 
 pub(super) fn free_slots(poll: &Poll, slots: &Slots) -> u32 {
@@ -230,7 +232,7 @@ impl Polls {
     fn empty_answer<M>(
         &self,
         Call { poll, deadline, needs_fetch, .. }: &Call,
-        &Availability { waiting, slots, isolation, store_stall, blocked }: &Availability,
+        &Availability { waiting, slots, isolation, store_stall, blocked, reader_stall }: &Availability,
         cx: &Context<M>,
     ) -> Option<Result<(), Error>> {
         let worker = poll.options.worker_id;
@@ -253,6 +255,8 @@ impl Polls {
             return None;
         } else if self.fetches_answered >= *needs_fetch && !has_message {
             return Some(Ok(()));
+        } else if let Some(why) = reader_stall {
+            Error::Unavailable(why.to_owned())
         } else {
             let silent = if has_message { "store" } else { "broker" };
             Error::Unavailable(format!("the {silent} did not answer in time"))

@@ -24,9 +24,11 @@ pub(super) fn of<'a, M: Clone>(
         Some(_) => stream.and_then(Stream::memory_notice_due).is_some_and(|at| at <= now),
         None => !leases.table.waiting.missing.is_empty(),
     };
+    // An ordered queue's reader cannot be found, or started, without the store.
+    let store_is_the_cause = cx.policy.is_ordered() && leases.store.stall().is_some();
     if cx.is_draining() {
         (StreamState::Draining, "this gateway is stopping; open a new stream")
-    } else if let Some(why) = channel.fault() {
+    } else if let Some(why) = channel.fault().filter(|_| !store_is_the_cause) {
         (StreamState::BrokerDown, why)
     } else if let Some(why) = leases.store.stall() {
         (StreamState::StoreDown, why)
@@ -38,6 +40,8 @@ pub(super) fn of<'a, M: Clone>(
         (StreamState::Isolating, "a message that may be killing workers runs alone at this one")
     } else if let Some(why) = leases.table.blocked_reason() {
         (StreamState::Blocked, why)
+    } else if let Some(stall) = &channel.stall {
+        (stall.state, &stall.detail)
     } else if waits_for_memory {
         (StreamState::MemoryLimit, "the messages held have reached the gateway's memory_limit")
     } else {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::entry::Serial;
 use crate::{
     error::Error,
-    lease::{DedupKey, OnOutage, Policy, RecordAction, RecordOp, Time},
+    lease::{Policy, RecordAction, RecordOp, Time},
 };
 
 const RETRY_AFTER: Duration = Duration::from_millis(250);
@@ -47,8 +47,7 @@ pub(super) struct StoreQueue {
 impl StoreQueue {
     pub fn new(policy: &Policy) -> Self {
         Self {
-            pauses_in_outage: policy.on_outage == OnOutage::Pause
-                && policy.dedup_key != DedupKey::None,
+            pauses_in_outage: policy.needs_the_store(),
             queued: Vec::new(),
             in_flight: Vec::new(),
             sent: Time::ZERO,
@@ -153,7 +152,7 @@ impl StoreQueue {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::lease::Fingerprint;
+    use crate::lease::{DedupKey, Fingerprint, OnOutage};
 
     fn op(serial: Serial, purpose: Purpose) -> StoreOp {
         let fingerprint = Fingerprint { key: [0; 12], body: 0 };

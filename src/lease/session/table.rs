@@ -13,12 +13,11 @@ use super::{
     context::Context,
     entry::{Entry, Lease, LeaseInfo, Phase, Serial},
     slots::Slots,
-    tags::DeliveryTags,
     waiting::Waiting,
 };
 use crate::lease::{
     ConsumerId, DeadReason, Destination, Effect, LeaseId, MessageEvent, MessageMeta, Republish,
-    RepublishResult, Time, disposition::Disposition,
+    RepublishResult, Time, disposition::Disposition, tags::DeliveryTags,
 };
 
 const REPUBLISH_AGAIN_AFTER: Duration = Duration::from_secs(1);
@@ -238,7 +237,11 @@ impl<M: Clone> Table<M> {
         };
         self.departures.disposed += 1;
         match disposition {
-            Disposition::Ack => {
+            Disposition::Discard if cx.policy.is_ordered() => {
+                self.tags.discard(tag);
+                self.remove(serial);
+            }
+            Disposition::Ack | Disposition::Discard => {
                 self.tags.ack(tag);
                 self.remove(serial);
             }
@@ -308,7 +311,8 @@ impl<M: Clone> Table<M> {
     fn republish(&mut self, serial: Serial, plan: Republish, cx: &mut Context<M>) {
         let entry = &mut self[serial];
         entry.phase = Phase::Republishing { plan: plan.clone(), in_flight: true };
-        cx.emit(Effect::Republish { serial, plan, message: entry.message.clone() });
+        let tag = entry.tag.expect("a message whose channel is gone is not copied");
+        cx.emit(Effect::Republish { serial, tag, plan, message: entry.message.clone() });
     }
 
     pub fn republished(&mut self, serial: Serial, result: RepublishResult, cx: &mut Context<M>) {

@@ -85,6 +85,10 @@ impl AdminService for Service {
         streamed(pages, |page| PurgeDeadLettersResponse { page })
     }
 
+    async fn unblock_key(&self, request: Request<UnblockKeyRequest>) -> Reply<UnblockKeyResponse> {
+        self.call(request, Admin::unblock_key).await
+    }
+
     async fn get_key(&self, request: Request<GetKeyRequest>) -> Reply<GetKeyResponse> {
         self.call(request, Admin::get_key).await
     }

@@ -101,8 +101,8 @@ impl<B: AsRef<[u8]>, T> AsRef<[u8]> for Counted<B, T> {
 
 enum Part {
     Ready(Bytes),
-    /// These bytes of a message in the file, counted from its head on through its body.
-    InFile(Arc<HeldMessage>, Range<u64>),
+    /// These bytes of a message that is read a chunk at a time, as one in the file is.
+    Unread(Arc<HeldMessage>, Range<u64>),
     End(Status),
 }
 
@@ -193,9 +193,13 @@ impl Encoder {
                     let body = Counted(received.message().body.clone(), message);
                     self.parts.push_back(Part::Ready(Bytes::from_owner(body)));
                 }
-                (Form::InFile(_) | Form::Missing, _) => {
+                (Form::Relayed(relayed), _) if layout.apart == 0 => {
+                    self.buffer.extend_from_slice(relayed.in_memory().map_or(&[], |bytes| bytes));
+                    self.counted.0.push(message);
+                }
+                _ => {
                     self.flush();
-                    self.parts.push_back(Part::InFile(message, 0..layout.apart));
+                    self.parts.push_back(Part::Unread(message, 0..layout.apart));
                 }
             }
         }
@@ -219,7 +223,7 @@ impl Encoder {
         let most = if charge.is_some() { CHUNK_BYTES } else { LEAST_CHUNK_BYTES };
         let end = left.end.min(left.start + most);
         if end < left.end {
-            self.parts.push_front(Part::InFile(message.clone(), end..left.end));
+            self.parts.push_front(Part::Unread(message.clone(), end..left.end));
         }
         let turn = charge.is_none().then(|| self.uncounted_chunk.clone().acquire_owned());
         let read = async move {
@@ -251,7 +255,7 @@ impl http_body::Body for Encoder {
             this.take_ready_responses(cx);
             match this.parts.pop_front() {
                 Some(Part::Ready(bytes)) => return Poll::Ready(Some(Ok(Frame::data(bytes)))),
-                Some(Part::InFile(message, left)) => this.read_chunk(message, left),
+                Some(Part::Unread(message, left)) => this.read_chunk(message, left),
                 Some(Part::End(status)) => {
                     this.leased.take().into_iter().for_each(Leased::sent);
                     let mut trailers = http::HeaderMap::new();
@@ -284,7 +288,12 @@ impl Layout {
                 let head = encode_up_to_body(&received.delivery);
                 (head.len(), message.meta.body_bytes, Some(head))
             }
-            Form::InFile(_) | Form::Missing => (0, message.encoded_bytes_in_file(), None),
+            Form::Relayed(relayed)
+                if relayed.in_memory().is_some() && message.meta.body_bytes <= COPIED_BYTES =>
+            {
+                (message.encoded_bytes() as usize, 0, None)
+            }
+            _ => (0, message.encoded_bytes(), None),
         };
         Self { bytes: field_bytes(lease_id.len() as u64) + copied as u64 + apart, apart, head }
     }

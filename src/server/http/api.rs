@@ -35,6 +35,7 @@ pub(super) fn routes() -> Router<Arc<Gateway>> {
         .route("/api/list-leases", call!(list_leases, Json))
         .route("/api/set-paused", call!(set_paused, Json))
         .route("/api/release-lease", call!(release_lease, Json))
+        .route("/api/unblock-key", call!(unblock_key, Json))
         .route("/api/list-dead-letters", call!(list_dead_letters, lines))
         .route("/api/redrive-dead-letters", call!(redrive_dead_letters, lines))
 }

@@ -5,7 +5,7 @@ local DONE_BYTES, OPEN_BYTES = 14, 40
 if redis.call('EXISTS', KEYS[1]) == 0 then return { FREE, 0 } end
 -- Unlike GET, this does not fail on a key of another type.
 local record = redis.call('MGET', KEYS[1])[1] or ''
-if record:sub(1, 2) == '\1D' and #record == DONE_BYTES then
+if (record:sub(1, 2) == '\1D' and #record == DONE_BYTES) or record:sub(1, 2) == '\1H' then
   local left = redis.call('PTTL', KEYS[1])
   if ARGV[1] == '1' then redis.call('DEL', KEYS[1]) end
   return { DONE, math.max(left, 0) }

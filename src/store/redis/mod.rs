@@ -133,8 +133,8 @@ impl RedisStore {
         self.with_connection(|mut redis| async move { call.invoke_async(&mut redis).await }).await
     }
 
-    pub async fn execute(&self, command: Cmd) -> Result<(), StoreError> {
-        self.with_connection(|mut redis| async move { command.exec_async(&mut redis).await }).await
+    pub async fn query<T: FromRedisValue>(&self, command: Cmd) -> Result<T, StoreError> {
+        self.with_connection(|mut redis| async move { command.query_async(&mut redis).await }).await
     }
 
     pub(super) fn record_key(&self, scope: &Scope, key: &KeyDigest) -> String {

@@ -4,7 +4,7 @@
 -- the first KEYS are likely to exist. The result has one packed reply for each op.
 
 local ACTION, OP, OP_BYTES, REPLY = '>c1I6I6I6', '>Hc8', 16, '>c1I6'
-local DONE, OPEN = '\1D', '\1O'
+local DONE, OPEN, DONE_AND_CLAIMED = '\1D', '\1O', '\1H'
 -- Six bytes of each keep the commonest record within Redis's 16-byte allocation.
 local DONE_RECORD, DONE_BYTES = '>c2c6c6', 14
 local OPEN_RECORD, OPEN_BYTES = '>c2c8I6I6I6I6I6', 40
@@ -26,29 +26,39 @@ local function has_token(tokens, token)
   return false
 end
 
+local function done_reply(done_token, done_body, token, body)
+  return pack(REPLY, 'D', (done_token == token:sub(3) and 1 or 0) + (done_body == body and 2 or 0))
+end
+
 -- Returns the reply and, if the record changes, its new value and when it expires.
 local function apply(record, action, token, body, first, second, third)
   local holder, claimed_until, pinned_until, length, hold_until = NOBODY, 0, 0, 0, 0
-  local nacks_until, nacked = 0, ''
+  local kind, nacks_until, nacked = OPEN, 0, ''
   if record then
-    local kind
+    kind = nil
     if #record >= OPEN_BYTES then
       kind, holder, claimed_until, pinned_until, length, hold_until, nacks_until =
         unpack_from(OPEN_RECORD, record)
       if #record > OPEN_BYTES then nacked = record:sub(OPEN_BYTES + 1) end
     elseif #record == DONE_BYTES then
       local done, done_token, done_body = unpack_from(DONE_RECORD, record)
-      if done == DONE then
-        local mine, same_body = done_token == token:sub(3), done_body == body
-        return pack(REPLY, 'D', (mine and 1 or 0) + (same_body and 2 or 0))
-      end
+      if done == DONE then return done_reply(done_token, done_body, token, body) end
     end
-    if kind ~= OPEN then return UNKNOWN_FORMAT end
+    if kind ~= OPEN and kind ~= DONE_AND_CLAIMED then return UNKNOWN_FORMAT end
   end
   local claimed = claimed_until > now
   local mine = claimed and holder == token
-  local was_nacked = nacked ~= '' and has_token(nacked, token)
+  local was_nacked = kind == OPEN and nacked ~= '' and has_token(nacked, token)
   local reply = OK
+
+  -- Here the done record, and when it expires, stand in place of the nacks.
+  if kind == DONE_AND_CLAIMED then
+    local claims = action == 'C' or action == 'P'
+    local done = done_reply(sub(nacked, 1, 6), sub(nacked, 7), token, body)
+    if claimed and not mine then return (claims or action == 'T') and BUSY or done end
+    local keeps_claim = claims or action == 'E' or (action == 'R' and pinned_until > now)
+    if not (mine and keeps_claim) then return done, DONE .. nacked, nacks_until end
+  end
 
   if action == 'C' or action == 'P' then -- claim, or claim and pin: ttl, length, hold
     if was_nacked then return GONE end
@@ -59,7 +69,9 @@ local function apply(record, action, token, body, first, second, third)
     local wanted = min(now + first, hold_until)
     claimed_until = max(claimed_until, wanted)
     if action == 'P' then pinned_until = max(pinned_until, wanted) end
-  elseif action == 'A' then -- ack: window
+  elseif action == 'K' and claimed and not mine and not was_nacked then -- a late ack in order: window
+    kind, reply, nacks_until, nacked = DONE_AND_CLAIMED, LATE, now + first, token:sub(3) .. body
+  elseif action == 'A' or action == 'K' then -- ack: window
     if was_nacked then return GONE end
     return mine and OK or LATE, DONE .. token:sub(3) .. body, now + first
   elseif action == 'T' then -- take: window
@@ -79,7 +91,7 @@ local function apply(record, action, token, body, first, second, third)
     if pinned_until > now then return pack(REPLY, 'S', pinned_until - now) end
     claimed_until = 0
   end
-  local open = pack(OPEN_RECORD, OPEN, holder, claimed_until, pinned_until, length, hold_until, nacks_until)
+  local open = pack(OPEN_RECORD, kind, holder, claimed_until, pinned_until, length, hold_until, nacks_until)
   return reply, open .. nacked, max(claimed_until, nacks_until)
 end
 
@@ -131,7 +143,7 @@ for run = 1, #ARGV - 1 do
     -- in its token, and a holder's ack need not read the rest of its record.
     if new_claim and not record then
       value, expiry = OPEN .. token .. new_claim, new_claim_expires
-    elseif action == 'A' and record and #record == OPEN_BYTES then
+    elseif (action == 'A' or action == 'K') and record and #record == OPEN_BYTES then
       local kind, holder, claimed_until = unpack_from('>c2c8I6', record)
       if kind == OPEN and holder == token and claimed_until > now then
         value, expiry = DONE .. sub(ops, at + 4, at + 15), now + first

@@ -79,6 +79,7 @@ fn pack_action(action: RecordAction) -> Vec<u8> {
         }
         RecordAction::Take { window } => (b'T', [millis(window), 0, 0]),
         RecordAction::Ack { window } => (b'A', [millis(window), 0, 0]),
+        RecordAction::AckInOrder { window } => (b'K', [millis(window), 0, 0]),
         RecordAction::Extend { by } => (b'E', [by.map_or(0, millis), by.is_some().into(), 0]),
         RecordAction::Nack { remember } => (b'N', [millis(remember), 0, 0]),
         RecordAction::Release => (b'R', [0; 3]),

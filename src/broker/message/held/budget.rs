@@ -42,6 +42,13 @@ impl Budget {
     }
 }
 
+impl Charge {
+    /// From the same budget, for memory that is in use already.
+    pub fn another(&self, bytes: u64) -> Self {
+        self.budget.charge(bytes)
+    }
+}
+
 impl Drop for Charge {
     fn drop(&mut self) {
         self.budget.used.fetch_sub(self.bytes, Relaxed);

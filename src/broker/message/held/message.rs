@@ -8,7 +8,9 @@ use prost::{
     encoding::{WireType, encode_key, encode_varint},
 };
 
-use super::{Charge, Content, Extent, MessageStorage, content::parse_header};
+use super::{
+    COPIED_BYTES, Charge, Content, Extent, MessageStorage, content::parse_header, relayed::Relayed,
+};
 use crate::{
     broker::{
         message::received::{Reader, Received},
@@ -24,12 +26,15 @@ const MESSAGE_BODY_FIELD: u32 = 1;
 pub struct HeldMessage {
     pub meta: MessageMeta,
     pub form: Form,
-    _charge: Charge,
+    pub(super) _charge: Charge,
 }
 
 pub enum Form {
     InMemory(Arc<Received>),
     InFile(Box<Spilled>),
+    /// Another message, and the encoded fields that replace some of its own.
+    Amended(Arc<HeldMessage>, Box<[u8]>),
+    Relayed(Box<Relayed>),
     Missing,
 }
 
@@ -38,6 +43,7 @@ pub struct Spilled {
     envelope: Envelope,
     message_id: String,
     dedup_key: String,
+    order_key: String,
     /// What [`encode_up_to_body`] gives.
     head: Extent,
     /// The header frame, and then the body.
@@ -53,6 +59,7 @@ impl HeldMessage {
         storage: &Arc<MessageStorage>,
     ) -> Self {
         let Tapped { envelope, body_bytes, delivery_count, content, .. } = tapped;
+        let redelivered = envelope.redelivered;
         let spilled = match content {
             Content::InMemory { properties, body, charge } => {
                 let received = reader.read(Arrival::new(envelope, properties, body));
@@ -74,6 +81,7 @@ impl HeldMessage {
             let meta = MessageMeta {
                 body_bytes,
                 wire_bytes,
+                redelivered,
                 delivery_count,
                 is_missing,
                 ..MessageMeta::default()
@@ -96,9 +104,19 @@ impl HeldMessage {
         head.write(0, &encoded)?;
         let (message_id, dedup_key) =
             (received.message().message_id.clone(), received.delivery.dedup_key.clone());
-        let names = envelope.exchange.len() + envelope.routing_key.len();
+        let order_key = received.delivery.order_key.clone();
+        let names = envelope.exchange.len() + envelope.routing_key.len() + order_key.len();
         let _charge = storage.charge_stub(message_id.len() + dedup_key.len() + names);
-        let spilled = Spilled { reader, envelope, message_id, dedup_key, head, frames, body_start };
+        let spilled = Spilled {
+            reader,
+            envelope,
+            message_id,
+            dedup_key,
+            order_key,
+            head,
+            frames,
+            body_start,
+        };
         Ok(Some(Self { meta: received.meta, form: Form::InFile(spilled.into()), _charge }))
     }
 
@@ -106,6 +124,8 @@ impl HeldMessage {
         match &self.form {
             Form::InMemory(received) => &received.message().message_id,
             Form::InFile(spilled) => &spilled.message_id,
+            Form::Amended(original, _) => original.message_id(),
+            Form::Relayed(relayed) => &relayed.message_id,
             Form::Missing => "",
         }
     }
@@ -114,8 +134,37 @@ impl HeldMessage {
         match &self.form {
             Form::InMemory(received) => &received.delivery.dedup_key,
             Form::InFile(spilled) => &spilled.dedup_key,
+            Form::Amended(original, _) => original.dedup_key(),
+            Form::Relayed(relayed) => &relayed.dedup_key,
             Form::Missing => "",
         }
+    }
+
+    /// For a message as it came from the broker.
+    pub fn order_key(&self) -> &str {
+        match &self.form {
+            Form::InMemory(received) => &received.delivery.order_key,
+            Form::InFile(spilled) => &spilled.order_key,
+            _ => "",
+        }
+    }
+
+    /// The message with the history that it has gained since it came from the broker. In protobuf,
+    /// a field that is sent again replaces the first, so no body is read or copied.
+    pub fn amended(self: &Arc<Self>, meta: MessageMeta, last_failure: Option<&str>) -> Arc<Self> {
+        let history = |meta: &MessageMeta| (meta.failures, meta.redelivered);
+        if history(&meta) == history(&self.meta) && last_failure.is_none() {
+            return self.clone();
+        }
+        let fields = Delivery {
+            attempt: meta.failures.saturating_add(1),
+            redelivered: meta.redelivered,
+            last_failure: last_failure.unwrap_or_default().to_owned(),
+            ..Delivery::default()
+        };
+        let fields = fields.encode_to_vec().into_boxed_slice();
+        let _charge = self._charge.another(fields.len() as u64);
+        Arc::new(Self { meta, form: Form::Amended(self.clone(), fields), _charge })
     }
 
     pub fn attempt(&self) -> u32 {
@@ -135,21 +184,52 @@ impl HeldMessage {
         tokio::task::spawn_blocking(read).await?.map(Arc::new)
     }
 
-    /// The size of its `Delivery` in protobuf, less the lease ID, if it is in the file.
-    pub fn encoded_bytes_in_file(&self) -> u64 {
+    /// The size of its `Delivery` in protobuf, less the lease ID.
+    pub fn encoded_bytes(&self) -> u64 {
         match &self.form {
+            Form::InMemory(received) if self.meta.body_bytes <= COPIED_BYTES => {
+                received.delivery.encoded_len() as u64
+            }
+            Form::InMemory(received) => {
+                encode_up_to_body(&received.delivery).len() as u64 + self.meta.body_bytes
+            }
             Form::InFile(spilled) => spilled.head.size() + self.meta.body_bytes,
-            Form::InMemory(_) | Form::Missing => 0,
+            Form::Amended(original, fields) => original.encoded_bytes() + fields.len() as u64,
+            Form::Relayed(relayed) => relayed.size(),
+            Form::Missing => 0,
         }
     }
 
-    /// Reads a part of those bytes. Blocks.
+    /// Reads a part of those bytes. It blocks, unless the message is `InMemory`.
     pub fn read_encoded(&self, part: Range<u64>) -> io::Result<Vec<u8>> {
-        let Form::InFile(spilled) = &self.form else { return Ok(Vec::new()) };
-        let (Spilled { head, frames, body_start, .. }, split) = (&**spilled, spilled.head.size());
-        let in_body = |at: u64| body_start + at.saturating_sub(split);
-        let mut bytes = head.read(part.start.min(split)..part.end.min(split))?;
-        bytes.extend(frames.read(in_body(part.start)..in_body(part.end))?);
+        let halves = |split: u64| {
+            let second = part.start.saturating_sub(split)..part.end.saturating_sub(split);
+            (part.start.min(split)..part.end.min(split), second)
+        };
+        let slice =
+            |bytes: &[u8], part: Range<u64>| bytes[part.start as usize..part.end as usize].to_vec();
+        let (mut bytes, rest) = match &self.form {
+            Form::InMemory(received) if self.meta.body_bytes <= COPIED_BYTES => {
+                return Ok(slice(&received.delivery.encode_to_vec(), part));
+            }
+            Form::InMemory(received) => {
+                let head = encode_up_to_body(&received.delivery);
+                let (first, second) = halves(head.len() as u64);
+                (slice(&head, first), slice(&received.message().body, second))
+            }
+            Form::InFile(spilled) => {
+                let ((first, second), start) = (halves(spilled.head.size()), spilled.body_start);
+                let body = start + second.start..start + second.end;
+                (spilled.head.read(first)?, spilled.frames.read(body)?)
+            }
+            Form::Amended(original, fields) => {
+                let (first, second) = halves(original.encoded_bytes());
+                (original.read_encoded(first)?, slice(fields, second))
+            }
+            Form::Relayed(relayed) => return relayed.read(part),
+            Form::Missing => return Ok(Vec::new()),
+        };
+        bytes.extend(rest);
         Ok(bytes)
     }
 }

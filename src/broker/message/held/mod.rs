@@ -5,6 +5,7 @@
 mod budget;
 mod content;
 mod message;
+mod relayed;
 mod spill;
 mod storage;
 
@@ -13,5 +14,6 @@ use self::spill::Extent;
 pub use self::{
     budget::{Budget, Charge},
     message::{Form, HeldMessage, encode_up_to_body},
+    relayed::RelayedParts,
     storage::{COPIED_BYTES, MessageStorage},
 };

@@ -30,12 +30,16 @@ const TABLE_BYTES: u64 = 2048;
 const REST_AFTER_FAILURE: Duration = Duration::from_secs(60);
 
 /// The gateway's memory and temporary file for the messages that it holds.
+#[derive(Clone)]
 pub struct MessageStorage {
     memory: Arc<Budget>,
     spill: Arc<Spill>,
+    /// How much of each may be in use, once a message has been placed there.
+    memory_limit: u64,
+    spill_limit: u64,
     /// Held while a message from the file is in memory whole, so that only one is.
-    pub(super) reading: tokio::sync::Mutex<()>,
-    last_failure: Mutex<Option<Instant>>,
+    pub(super) reading: Arc<tokio::sync::Mutex<()>>,
+    last_failure: Arc<Mutex<Option<Instant>>>,
 }
 
 pub(super) enum Place {
@@ -49,9 +53,18 @@ impl MessageStorage {
         Arc::new(Self {
             memory: Budget::new(memory_bytes),
             spill: Spill::new(spill_bytes),
-            reading: ().into(),
-            last_failure: None.into(),
+            memory_limit: memory_bytes,
+            spill_limit: spill_bytes,
+            reading: Arc::default(),
+            last_failure: Arc::default(),
         })
+    }
+
+    /// The same storage, with lower limits. The readers of ordered queues cannot give messages
+    /// back, so they must leave room for every other queue.
+    pub fn for_readers(&self) -> Arc<Self> {
+        let (memory_limit, spill_limit) = (self.memory_limit / 2, self.spill_limit / 4 * 3);
+        Arc::new(Self { memory_limit, spill_limit, ..self.clone() })
     }
 
     pub fn memory_used(&self) -> u64 {
@@ -84,9 +97,19 @@ impl MessageStorage {
         let tables = if headers > 0 { TABLE_BYTES } else { 0 };
         let copy = if body <= COPIED_BYTES { body } else { 0 };
         let cost = MESSAGE_BYTES + HEADER_COPIES * frame_bytes + headers + tables + body + copy;
+        self.place_for(cost, frame_bytes + body)
+    }
+
+    /// For a message that is already in the form of a response.
+    pub(super) fn place_encoded(&self, bytes: u64) -> Place {
+        self.place_for(MESSAGE_BYTES + bytes + bytes.min(COPIED_BYTES), bytes)
+    }
+
+    /// `cost` is its size in memory, and `size` that in the file.
+    fn place_for(&self, cost: u64, size: u64) -> Place {
         if let Some(charge) = self.try_memory(cost) {
             Place::Memory(charge)
-        } else if let Some(extent) = self.try_file(frame_bytes + body, frame_bytes + body) {
+        } else if let Some(extent) = self.try_file(size, size) {
             Place::File(extent)
         } else {
             let charge = self.memory.try_charge(cost, self.overdraft_ceiling() + cost);
@@ -95,7 +118,7 @@ impl MessageStorage {
     }
 
     pub fn try_memory(&self, bytes: u64) -> Option<Charge> {
-        self.memory.try_charge(bytes, ceiling(self.memory.limit(), bytes))
+        self.memory.try_charge(bytes, ceiling(self.memory_limit, bytes))
     }
 
     /// `bytes` for a message of `size`.
@@ -103,7 +126,7 @@ impl MessageStorage {
         if self.has_failed_lately() {
             return None;
         }
-        let allocated = self.spill.allocate(bytes, ceiling(self.spill.limit, size));
+        let allocated = self.spill.allocate(bytes, ceiling(self.spill_limit, size));
         allocated.inspect_err(|error| self.file_failed(error)).ok()?
     }
 

@@ -9,7 +9,10 @@ use super::{Declaration, Declarer, QUEUE_TYPE, durable};
 use crate::{
     broker::{
         errors,
-        message::{headers, values},
+        message::{
+            headers::{self, Headers},
+            values,
+        },
     },
     error::Error,
 };
@@ -77,8 +80,9 @@ impl<'a> Mismatch<'a> {
 
 impl Declarer<'_> {
     /// Declares the queue again and again, each time taking over the value that the broker named.
-    pub(super) async fn compare_queue(&mut self) -> Result<Vec<String>, Error> {
-        let Declaration { queue, arguments: asked, type_is_implied, .. } = self.declaration;
+    /// Returns the differences, and the queue's arguments as far as the broker showed them.
+    pub(super) async fn compare_queue(&mut self) -> Result<(Vec<String>, Headers), Error> {
+        let Declaration { queue, arguments: asked, type_is_implied, added, .. } = self.declaration;
         let subject = format!("queue '{queue}'");
         let (mut options, mut arguments) = (durable(), asked.inner().clone());
         let (mut differences, mut named) = (Vec::new(), BTreeSet::new());
@@ -92,7 +96,7 @@ impl Declarer<'_> {
                 if errors::code(&error).is_none() {
                     return Err(self.to_error(&error));
                 }
-                if asked.inner().len() > usize::from(*type_is_implied) {
+                if asked.inner().len() > usize::from(*type_is_implied) + added.len() {
                     differences.push(not_compared(&subject, &error));
                 }
                 break;
@@ -139,9 +143,11 @@ impl Declarer<'_> {
                     continue;
                 }
             }
-            differences.push(mismatch.describe(&subject, wanted.as_deref()));
+            if !added.contains(&name) {
+                differences.push(mismatch.describe(&subject, wanted.as_deref()));
+            }
         }
-        Ok(differences)
+        Ok((differences, arguments))
     }
 }
 

@@ -7,7 +7,7 @@ use std::collections::HashSet;
 use lapin::{
     Channel, ExchangeKind,
     options::{ExchangeDeclareOptions, QueueDeclareOptions},
-    types::{FieldTable, ShortString},
+    types::{AMQPValue, FieldTable, ShortString},
 };
 
 pub(in crate::broker) use self::differences::Mismatch;
@@ -30,6 +30,12 @@ const MAX_BINDINGS: usize = 1000;
 /// A frame's framing and a method's other fields, three names included.
 const METHOD_BYTES: u64 = 1024;
 pub const QUEUE_TYPE: &str = "x-queue-type";
+pub const DELIVERY_LIMIT: &str = "x-delivery-limit";
+/// Not -1, which RabbitMQ 3.13 takes for 0.
+pub const ENDLESS_DELIVERY_LIMIT: i64 = i32::MAX as i64;
+/// That of RabbitMQ 4.
+const DEFAULT_DELIVERY_LIMIT: u32 = 20;
+const YEAR_MILLIS: i64 = 365 * 24 * 3600 * 1000;
 
 /// A checked `DeclareQueue` request.
 pub struct Declaration {
@@ -37,6 +43,8 @@ pub struct Declaration {
     arguments: FieldTable,
     /// The caller named no type, and `arguments` has the default.
     type_is_implied: bool,
+    /// The other arguments that the caller did not ask for.
+    added: Vec<&'static str>,
     pub bindings: Vec<Binding>,
 }
 
@@ -95,7 +103,19 @@ impl Declaration {
             Binding::from_api(binding).map_err(|error| error.within(format!("bindings[{index}]")))
         });
         let bindings = bindings.collect::<Result<_, _>>()?;
-        Ok(Self { queue: request.queue, arguments, type_is_implied, bindings })
+        Ok(Self { queue: request.queue, arguments, type_is_implied, added: Vec::new(), bindings })
+    }
+
+    /// An ordered queue's messages wait unacked in its reader, and return at each change of reader.
+    pub fn lift_broker_limits(&mut self) {
+        let is_quorum = headers::text(self.arguments.inner(), QUEUE_TYPE) == Some("quorum");
+        let limit = is_quorum.then_some((DELIVERY_LIMIT, ENDLESS_DELIVERY_LIMIT));
+        for (name, value) in limit.into_iter().chain([("x-consumer-timeout", YEAR_MILLIS)]) {
+            if !self.arguments.contains_key(name) {
+                self.arguments.insert(name.into(), AMQPValue::LongLongInt(value));
+                self.added.push(name);
+            }
+        }
     }
 
     /// Where the broker would send this queue's dead letters: an exchange, and a key unless each
@@ -120,6 +140,20 @@ impl Broker {
         };
         let mut declarer = Declarer { broker: self, declaration: &declaration, borrowed: None };
         errors::within(CALL_TIMEOUT * 3, declarer.run(missing)).await
+    }
+
+    /// For a quorum queue that exists: its argument, or else the default. `u32::MAX` is no limit.
+    /// AMQP does not show a policy's.
+    pub async fn delivery_limit(&self, queue: &str) -> u32 {
+        let request = DeclareQueueRequest { queue: queue.to_owned(), ..Default::default() };
+        let declaration = Declaration::from_api(request).expect("it has no field to be wrong");
+        let mut declarer = Declarer { broker: self, declaration: &declaration, borrowed: None };
+        let compared = errors::within(CALL_TIMEOUT / 4, declarer.compare_queue()).await;
+        match compared.ok().and_then(|(_, found)| headers::number(&found, DELIVERY_LIMIT)) {
+            Some(limit @ 0..ENDLESS_DELIVERY_LIMIT) => limit as u32,
+            Some(_) => u32::MAX,
+            None => DEFAULT_DELIVERY_LIMIT,
+        }
     }
 }
 
@@ -153,7 +187,7 @@ impl<'a> Declarer<'a> {
         }
         let created = missing && self.create_queue().await?;
         if !created {
-            differences.extend(self.compare_queue().await?);
+            differences.extend(self.compare_queue().await?.0);
         }
         for Binding { exchange, routing_key, arguments, .. } in bindings {
             let channel = self.channel().await?;

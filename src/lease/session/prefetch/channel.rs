@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use crate::{error::Error, lease::Time};
+use crate::{
+    error::Error,
+    lease::{Stall, Time},
+};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(100);
 const MAX_BACKOFF: Duration = Duration::from_secs(1);
@@ -21,6 +24,8 @@ enum State {
 }
 
 pub(in crate::lease::session) struct Channel {
+    /// What the reader of an ordered queue last said.
+    pub stall: Option<Stall>,
     state: State,
     fault: Option<String>,
     backoff: Duration,
@@ -32,6 +37,7 @@ pub(in crate::lease::session) struct Channel {
 impl Default for Channel {
     fn default() -> Self {
         Self {
+            stall: None,
             state: State::Closed { retry_at: Time::ZERO },
             fault: None,
             backoff: FIRST_BACKOFF,
@@ -73,7 +79,12 @@ impl Channel {
         self.losses_since_a_message = 0;
     }
 
+    pub fn moved(&mut self, now: Time) {
+        (self.state, self.stall) = (State::Closed { retry_at: now + FIRST_BACKOFF }, None);
+    }
+
     pub fn lost(&mut self, why: &Error, now: Time) {
+        self.stall = None;
         let (mut wait, mut fault) = (self.backoff, why.to_string());
         self.backoff = (self.backoff * 2).min(MAX_BACKOFF);
         if let State::Open { since } = self.state {

@@ -57,8 +57,16 @@ impl PrefetchController {
 
     pub fn lost(&mut self, why: &Error, now: Time) {
         self.channel.lost(why, now);
+        self.surplus.forget_count();
         self.consumers.stop();
         (self.has_started, self.command) = (true, None);
+    }
+
+    pub fn moved(&mut self, now: Time) {
+        self.channel.moved(now);
+        self.surplus.forget_count();
+        self.consumers.stop();
+        self.command = None;
     }
 
     pub fn arrived(&mut self, consumer: Option<ConsumerId>, bytes: u64) {

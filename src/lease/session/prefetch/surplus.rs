@@ -51,6 +51,11 @@ impl Surplus {
         self.narrowing |= self.most.is_some();
     }
 
+    /// The reader of an ordered queue does not answer a count once its link is gone.
+    pub(super) fn forget_count(&mut self) {
+        self.is_counting = false;
+    }
+
     /// The worker took this many, and left nothing waiting.
     pub fn all_taken(&mut self, messages: usize) {
         self.most = self.most.map(|most| most + messages);

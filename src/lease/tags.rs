@@ -35,6 +35,12 @@ impl DeliveryTags {
         }
     }
 
+    pub fn discard(&mut self, tag: u64) {
+        if self.unsettled.remove(&tag) {
+            self.nacks.push(BrokerAck::Discard { tag });
+        }
+    }
+
     pub fn unsettled(&self) -> usize {
         self.unsettled.len()
     }

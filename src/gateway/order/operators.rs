@@ -1,0 +1,102 @@
+//! What operators see of an ordered queue's reader, and what they can tell it, from any replica.
+
+use futures::future::join_all;
+
+use crate::{
+    cluster::{PeerReply, Question, Report, order::FindReader},
+    error::Error,
+    gateway::{Gateway, Message, Queue},
+    lease::{
+        Time,
+        order::{BlockedKey as Line, Reader},
+    },
+    proto::{BlockedKey, GetStatusRequest, OrderStatus, UnblockKeyRequest, UnblockKeyResponse},
+};
+
+const MAX_BLOCKED_KEYS: usize = 20;
+
+/// Of each queue that this replica reads, or of that one alone.
+pub async fn own_status(gateway: &Gateway, only: Option<&str>) -> Vec<(String, OrderStatus)> {
+    let readers = gateway.readers.running.iter();
+    let wanted = readers.filter(|one| only.is_none_or(|only| only == one.key()));
+    let readers: Vec<_> = wanted.map(|one| (one.key().clone(), one.value().clone())).collect();
+    let statuses = readers.into_iter().map(async |(queue, reader)| {
+        let status = reader.visit(|reader, now| status(reader, now)).await?;
+        Some((queue, OrderStatus { reader: gateway.cluster.me.name.clone(), ..status }))
+    });
+    join_all(statuses).await.into_iter().flatten().collect()
+}
+
+fn status(reader: &Reader<Message>, now: Time) -> OrderStatus {
+    let (lines, count) = reader.blocked_keys(MAX_BLOCKED_KEYS, now);
+    let blocked_key = |line: Line<Message>| BlockedKey {
+        order_key: line.key.to_owned(),
+        waiting: line.waiting as u64,
+        reason: line.reason,
+        message_id: line.message.message_id().to_owned(),
+        attempt: line.failures.saturating_add(1),
+        last_failure: line.last_failure.to_owned(),
+    };
+    OrderStatus {
+        reader: String::new(),
+        waiting: reader.waiting() as u64,
+        look_ahead: reader.window().into(),
+        blocked_keys: lines.into_iter().map(blocked_key).collect(),
+        blocked_key_count: count as u64,
+        warning: reader.warning().unwrap_or_default().to_owned(),
+    }
+}
+
+/// `None` if no other replica reads the queue.
+async fn ask_reader(
+    gateway: &Gateway,
+    queue: &Queue,
+    question: Question,
+) -> Result<Option<Report>, Error> {
+    let reader = gateway.store.run(FindReader(&queue.scope)).await?;
+    let Some(replica) = reader.filter(|id| *id != gateway.cluster.me.id) else { return Ok(None) };
+    match gateway.cluster.peers.inquire(replica, &question).await {
+        PeerReply::Answer(report) => Ok(Some(report)),
+        PeerReply::Dead => Ok(None),
+        PeerReply::Silent => {
+            Err(Error::Unavailable("the replica that reads this queue did not answer".to_owned()))
+        }
+    }
+}
+
+/// The messages that wait in the queue's reader. 0 if it has none, or that does not answer.
+pub async fn waiting(gateway: &Gateway, queue: &Queue) -> u64 {
+    if let Some(reader) = gateway.readers.get(&queue.name) {
+        return reader.visit(|reader, _| reader.waiting() as u64).await.unwrap_or(0);
+    }
+    let question = Question::Status(GetStatusRequest { queue: queue.name.clone() });
+    let report = ask_reader(gateway, queue, question).await.ok().flatten().unwrap_or_default();
+    report.queues.iter().filter_map(|status| Some(status.order.as_ref()?.waiting)).sum()
+}
+
+pub async fn unblock_key(
+    gateway: &Gateway,
+    queue: &Queue,
+    request: UnblockKeyRequest,
+) -> Result<UnblockKeyResponse, Error> {
+    if gateway.readers.get(&queue.name).is_none()
+        && let Some(report) =
+            ask_reader(gateway, queue, Question::UnblockKey(request.clone())).await?
+    {
+        return report.unblocked.ok_or_else(|| report.failure.unwrap_or_default().into());
+    }
+    unblock_here(gateway, request).await
+}
+
+pub async fn unblock_here(
+    gateway: &Gateway,
+    UnblockKeyRequest { queue, order_key, dead_letter }: UnblockKeyRequest,
+) -> Result<UnblockKeyResponse, Error> {
+    let no_reader = || {
+        Error::NotFound(format!("no replica is reading '{queue}'; that needs a worker to connect"))
+    };
+    let reader = gateway.readers.get(&queue).ok_or_else(no_reader)?;
+    let unblocked = reader.visit(move |reader, now| reader.unblock(&order_key, dead_letter, now));
+    let message = unblocked.await.ok_or_else(no_reader)??;
+    Ok(UnblockKeyResponse { message_id: message.message_id().to_owned() })
+}

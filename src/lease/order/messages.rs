@@ -1,0 +1,219 @@
+//! What becomes of the messages that a reader holds: each waits in its place until it is acked,
+//! discarded or dead-lettered.
+
+use std::{sync::Arc, time::Duration};
+
+use super::{
+    Effect, Position, Progress,
+    lines::{Entry, Lines, State},
+    progress::SavedProgress,
+};
+use crate::lease::{
+    DeadReason, Destination, MessageEvent, Policy, Republish, RepublishResult, Time,
+    disposition::Disposition, tags::DeliveryTags,
+};
+
+/// A message is dead-lettered this many returns before the broker would drop it, since a reader
+/// can die before it has done that.
+const RETURNS_TO_SPARE: u32 = 2;
+const COPY_AGAIN_AFTER: Duration = Duration::from_secs(1);
+
+pub(super) struct Messages<M> {
+    pub lines: Lines<M>,
+    pub saved: SavedProgress,
+    pub tags: DeliveryTags,
+    pub effects: Vec<Effect<M>>,
+    /// When a message last came or left.
+    pub last_change: Time,
+    policy: Arc<Policy>,
+    delivery_limit: u32,
+    /// Those in the state `Saving`.
+    saving: Vec<Position>,
+}
+
+impl<M: Clone> Messages<M> {
+    pub fn new(policy: Arc<Policy>, delivery_limit: u32, saved: SavedProgress, now: Time) -> Self {
+        Self {
+            lines: Lines::default(),
+            saved,
+            tags: DeliveryTags::default(),
+            effects: Vec::new(),
+            last_change: now,
+            policy,
+            delivery_limit,
+            saving: Vec::new(),
+        }
+    }
+
+    pub fn has_delivery_limit(&self) -> bool {
+        self.delivery_limit < u32::MAX
+    }
+
+    pub fn is_near_delivery_limit(&self, returns: u32) -> bool {
+        returns > 0 && returns.saturating_add(RETURNS_TO_SPARE) >= self.delivery_limit
+    }
+
+    /// Puts a message in its line, and carries on from where the last reader left it.
+    pub fn push(&mut self, entry: Entry<M>, now: Time) {
+        let (meta, has_key) = (entry.meta, entry.key.is_some());
+        let position = self.lines.push(entry);
+        self.last_change = now;
+        if !has_key {
+            self.observe(position, MessageEvent::Unordered);
+        }
+        match self.saved.arrived(meta.identity, meta.redelivered, now) {
+            Some(Progress::Republish(plan @ Republish { to: Destination::Retry(_), .. })) => {
+                self.wait_in_place(position, &plan, now);
+            }
+            Some(settled) => return self.leave(position, settled, now),
+            None => {}
+        }
+        if self.is_near_delivery_limit(meta.delivery_count) {
+            let failure = format!(
+                "it waited through {} changes of reader, and the broker's delivery limit is {}",
+                meta.delivery_count, self.delivery_limit
+            );
+            self.dead_letter(position, DeadReason::NearDeliveryLimit, Some(failure), now);
+        }
+    }
+
+    pub fn ack(&mut self, position: Position, now: Time) {
+        self.saved.delete(self.lines[position].meta.identity);
+        self.remove(position, false, now);
+    }
+
+    pub fn requeue(&mut self, position: Position) {
+        self.lines[position].meta.redelivered = true;
+        self.lines.set_state(position, State::Waiting);
+    }
+
+    pub fn republish(&mut self, position: Position, mut plan: Republish, now: Time) {
+        let Entry { meta, last_failure, .. } = &self.lines[position];
+        plan.failure = plan.failure.or_else(|| last_failure.clone());
+        if let Destination::Dead(_) = plan.to {
+            return self.settle(position, Progress::Republish(plan), now);
+        }
+        let before = (meta.failures, meta.suspect, meta.isolated);
+        self.wait_in_place(position, &plan, now);
+        if before != (plan.failures, plan.suspect, plan.isolated) {
+            self.saved.set(self.lines[position].meta.identity, Progress::Republish(plan), now);
+        }
+    }
+
+    fn wait_in_place(&mut self, position: Position, plan: &Republish, now: Time) {
+        let Destination::Retry(delay) = plan.to else { return };
+        let Entry { meta, last_failure, .. } = &mut self.lines[position];
+        (meta.failures, meta.suspect, meta.isolated) = (plan.failures, plan.suspect, plan.isolated);
+        meta.redelivered |= plan.redelivered;
+        last_failure.clone_from(&plan.failure);
+        self.lines.set_state(position, State::Retrying { until: now + delay });
+    }
+
+    /// Ends a retry's wait, also for the next reader.
+    pub fn retry_now(&mut self, position: Position, now: Time) {
+        let Entry { meta, last_failure, .. } = &self.lines[position];
+        let plan = Republish {
+            failure: last_failure.clone(),
+            ..meta.copy(Destination::Retry(Duration::ZERO))
+        };
+        self.saved.set(meta.identity, Progress::Republish(plan), now);
+        self.lines.set_state(position, State::Waiting);
+    }
+
+    pub fn dead_letter(
+        &mut self,
+        position: Position,
+        reason: DeadReason,
+        failure: Option<String>,
+        now: Time,
+    ) {
+        self.observe(position, MessageEvent::DeadLettered(reason));
+        match self.lines[position].meta.dead_letter(reason, failure, &self.policy) {
+            Disposition::Republish(plan) => self.republish(position, plan, now),
+            _ => self.settle(position, Progress::Rejected, now),
+        }
+    }
+
+    /// For a message that leaves with no done record. If the broker's ack were lost, it would come
+    /// back after its successor had run, so the key moves on only once the store knows.
+    pub fn settle(&mut self, position: Position, how: Progress, now: Time) {
+        let meta = self.lines[position].meta;
+        // With no key it cannot be told from another that has the same body, and that must run.
+        if meta.fingerprint.is_none() {
+            self.saved.delete(meta.identity);
+            return self.leave(position, how, now);
+        }
+        self.saved.set(meta.identity, how.clone(), now);
+        self.lines.set_state(position, State::Saving(how));
+        self.saving.push(position);
+    }
+
+    /// Lets the settled messages leave that the store now knows of.
+    pub fn release_saved(&mut self, now: Time) {
+        let goes_without = self.saved.failure.is_some() && !self.policy.needs_the_store();
+        for position in std::mem::take(&mut self.saving) {
+            let Entry { meta, state: State::Saving(how), .. } = &self.lines[position] else {
+                continue;
+            };
+            match goes_without || self.saved.is_saved(meta.identity) {
+                true => self.leave(position, how.clone(), now),
+                false => self.saving.push(position),
+            }
+        }
+    }
+
+    pub fn awaits_the_store(&self) -> bool {
+        !self.saving.is_empty()
+    }
+
+    fn leave(&mut self, position: Position, how: Progress, now: Time) {
+        match how {
+            Progress::Discarded => self.remove(position, false, now),
+            Progress::Rejected => self.remove(position, true, now),
+            Progress::Republish(plan) => {
+                let message = self.lines[position].message.clone();
+                self.lines.set_state(position, State::Copying(plan.clone()));
+                self.effects.push(Effect::Republish { position, plan, message });
+            }
+        }
+    }
+
+    pub fn republished(&mut self, position: Position, result: RepublishResult, now: Time) {
+        let Some(Entry { state: State::Copying(plan), .. }) = self.lines.get(position) else {
+            return;
+        };
+        let why = match result {
+            RepublishResult::Confirmed => return self.remove(position, false, now),
+            RepublishResult::Delayed(_) => return,
+            RepublishResult::Failed(why) => why,
+            RepublishResult::Unfit => "its headers leave no room for a copy".to_owned(),
+        };
+        let (plan, until) = (plan.clone(), now + COPY_AGAIN_AFTER);
+        self.lines.set_state(position, State::CopyFailed { plan, why, until });
+    }
+
+    pub fn run_timers(&mut self, now: Time) {
+        while let Some((_, position)) = self.lines.next_timer().filter(|(at, _)| *at <= now) {
+            match &self.lines[position].state {
+                State::CopyFailed { plan, .. } => {
+                    self.leave(position, Progress::Republish(plan.clone()), now)
+                }
+                _ => self.lines.set_state(position, State::Waiting),
+            }
+        }
+    }
+
+    fn remove(&mut self, position: Position, is_rejected: bool, now: Time) {
+        let Entry { tag, meta, .. } = self.lines.remove(position);
+        match is_rejected {
+            true => self.tags.nack(tag, false),
+            false => self.tags.ack(tag),
+        }
+        self.saved.delete_later(meta.identity, now);
+        self.last_change = now;
+    }
+
+    fn observe(&mut self, position: Position, event: MessageEvent) {
+        self.effects.push(Effect::Observe { event, message: self.lines[position].message.clone() });
+    }
+}

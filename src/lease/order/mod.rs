@@ -1,0 +1,425 @@
+//! The *reader* of an ordered queue: its only consumer at the broker.
+//!
+//! The reader reads ahead, and keeps one line of messages for each order key. Sessions take messages
+//! from it as they would from the broker, each over a *link*, and it gives them only the first of a
+//! line. So leases, claims and prefetch follow the same rules as on any other queue.
+
+mod counts;
+mod event;
+mod lines;
+mod links;
+mod messages;
+mod overflow;
+mod progress;
+mod stall;
+mod takeover;
+mod view;
+
+use std::{sync::Arc, time::Duration};
+
+use self::{
+    counts::Counts,
+    lines::{Entry, State},
+    links::{Fetch, Links},
+    messages::Messages,
+    overflow::Overflow,
+    progress::SavedProgress,
+    stall::{Conditions, Stalls},
+    takeover::Takeover,
+};
+pub use self::{
+    event::{Effect, Event, LinkId, LinkRequest, Save, SaveResult},
+    progress::{Loaded, Progress},
+    view::BlockedKey,
+};
+use super::{
+    BrokerAck, DeadReason, Event as SessionEvent, MessageMeta, Policy, QueueCount, RepublishResult,
+    Time,
+};
+use crate::error::Error;
+
+/// Numbers a reader's messages in their first order.
+pub type Position = u64;
+
+/// Gives a message the attempts and the last failure that it has gained while it waited in place.
+pub type Amend<M> = fn(&M, MessageMeta, Option<&str>) -> M;
+
+/// How often a reader looks for other consumers of its queue.
+const COUNT_INTERVAL: Duration = Duration::from_secs(2);
+/// How long a reader that is stopping waits for keyed messages, whose claims outlast it anyway.
+const STOP_WAIT: Duration = Duration::from_millis(750);
+/// A reader stops this long before the broker's consumer timeout would close its channel.
+const BEFORE_TIMEOUT: Duration = Duration::from_secs(30);
+/// How long a reader with no session keeps its messages, where returning them costs nothing.
+const LINGER: Duration = Duration::from_secs(10);
+
+pub struct Reader<M> {
+    policy: Arc<Policy>,
+    amend: Amend<M>,
+    takeover: Takeover<M>,
+    messages: Messages<M>,
+    links: Links<M>,
+    counts: Counts,
+    stalls: Stalls,
+    overflow: Option<Overflow>,
+    /// Until it consumes, the widest window that any earlier reader may have had.
+    window: u16,
+    unused_since: Option<Time>,
+    phase: Phase,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Phase {
+    Running,
+    /// It hands nothing out, and waits for what is out until `deadline` at the latest.
+    Stopping {
+        since: Time,
+        deadline: Time,
+    },
+    Stopped,
+}
+
+impl<M: Clone> Reader<M> {
+    /// The caller holds the queue's lock, and the store has saved a window of at least `look_ahead`.
+    pub fn new(
+        policy: Arc<Policy>,
+        delivery_limit: u32,
+        loaded: Loaded,
+        amend: Amend<M>,
+        now: Time,
+    ) -> Self {
+        let saved = SavedProgress::new(loaded.messages, now);
+        Self {
+            amend,
+            takeover: Takeover::Waiting { since: now, other_consumers: 0 },
+            messages: Messages::new(policy.clone(), delivery_limit, saved, now),
+            links: Links::default(),
+            counts: Counts::default(),
+            stalls: Stalls::default(),
+            overflow: None,
+            window: loaded.window.max(policy.look_ahead as u16),
+            unused_since: Some(now),
+            phase: Phase::Running,
+            policy,
+        }
+    }
+
+    /// Takes in one event. Call [`Self::advance`] after the last that is at hand.
+    pub fn handle(&mut self, event: Event<M>, now: Time) {
+        match event {
+            Event::Attach(link) => self.attach(link),
+            _ if self.has_stopped() => {}
+            Event::Arrived { tag, key, meta, message } => {
+                self.messages.tags.arrived(tag);
+                let (last_failure, arrived, state) = (None, now, State::Waiting);
+                self.arrived(Entry { tag, key, meta, last_failure, message, arrived, state }, now);
+            }
+            Event::Counted(count) => self.counted(count, now),
+            Event::Lost(why) => self.stop(&SessionEvent::Lost(why)),
+            Event::Saved(SaveResult::Replaced) => self.stop(&SessionEvent::Moved),
+            Event::Saved(result) => {
+                self.messages.saved.answered(&result, now);
+                self.messages.release_saved(now);
+            }
+            Event::Republished { position, result } => {
+                self.messages.republished(position, result, now)
+            }
+            Event::Request(link, request) => self.requested(link, request, now),
+            Event::Detach(link) => {
+                self.links.detach(link).into_iter().for_each(|one| self.messages.requeue(one));
+                self.unused_since = self.links.is_empty().then_some(now);
+            }
+            Event::Drain => self.begin_stopping(Time::MAX, now),
+            Event::Abort => self.stop(&SessionEvent::Moved),
+        }
+    }
+
+    /// Does all that is due, and returns what the caller must carry out.
+    pub fn advance(&mut self, now: Time) -> Vec<Effect<M>> {
+        if !self.has_stopped() {
+            self.messages.run_timers(now);
+            self.stop_if_due(now);
+        }
+        if self.phase == Phase::Running {
+            self.hand_out();
+            self.update_stall(now);
+            if self.count_due(now).is_some_and(|due| due <= now) {
+                self.counts.start();
+                self.messages.effects.push(Effect::Count);
+            }
+        }
+        let Messages { saved, tags, effects, .. } = &mut self.messages;
+        let mut effects = std::mem::take(effects);
+        if self.phase != Phase::Stopped {
+            if self.takeover.is_done() && self.overflow.is_none() {
+                saved.delete_due(now);
+            }
+            effects.extend(saved.next_save(self.window, now).map(Effect::Save));
+        }
+        let acks = tags.flush();
+        effects.extend((!acks.is_empty()).then_some(Effect::Settle(acks)));
+        self.links.flush(&mut effects);
+        effects
+    }
+
+    /// When to call [`Self::advance`] again, if no event comes first.
+    pub fn next_wake(&self, now: Time) -> Option<Time> {
+        let ends = match self.phase {
+            Phase::Running => [self.stop_due(), self.count_due(now)],
+            Phase::Stopping { since, deadline } => {
+                [Some(since + STOP_WAIT), Some(deadline).filter(|at| *at < Time::MAX)]
+            }
+            Phase::Stopped => return None,
+        };
+        let Messages { lines, saved, .. } = &self.messages;
+        let others = [lines.next_timer().map(|(at, _)| at), saved.next_wake()];
+        ends.into_iter().chain(others).flatten().filter(|at| *at > now).min()
+    }
+
+    /// The caller must then close the channel, and release the lock after that.
+    pub fn has_stopped(&self) -> bool {
+        self.phase == Phase::Stopped
+    }
+
+    /// Whether it takes new links.
+    pub fn is_running(&self) -> bool {
+        self.phase == Phase::Running
+    }
+
+    // For operators
+
+    /// The messages that it has read, and that no session has.
+    pub fn waiting(&self) -> usize {
+        self.messages.tags.unsettled() - self.messages.lines.out()
+    }
+
+    pub fn window(&self) -> u16 {
+        self.window
+    }
+
+    /// The worst `most` of them, and how many wait for a retry or a dead letter.
+    pub fn blocked_keys(&self, most: usize, now: Time) -> (Vec<BlockedKey<'_, M>>, usize) {
+        let lines = &self.messages.lines;
+        (view::blocked_keys(lines, most, now), view::held_up_count(lines))
+    }
+
+    /// Why the order may not hold, or why nothing is read.
+    pub fn warning(&self) -> Option<&str> {
+        self.stalls.warning()
+    }
+
+    /// Retries a key's first message now, or dead-letters it. Returns that message.
+    pub fn unblock(&mut self, key: &str, dead_letter: bool, now: Time) -> Result<M, Error> {
+        let position = self.messages.lines.first_of(key).ok_or_else(|| {
+            Error::NotFound(format!("no message with the order key {key:?} has been read"))
+        })?;
+        let Entry { state, message, .. } = &self.messages.lines[position];
+        let message = message.clone();
+        match state {
+            State::Waiting | State::Retrying { .. } if dead_letter => {
+                self.messages.dead_letter(position, DeadReason::Operator, None, now)
+            }
+            State::Retrying { .. } => self.messages.retry_now(position, now),
+            State::Waiting => {}
+            State::Out => {
+                let why = "a worker has that key's first message; pause the queue and release its \
+                           lease, or wait until it ends";
+                return Err(Error::Unsuitable(why.to_owned()));
+            }
+            State::Saving(_) | State::Copying(_) | State::CopyFailed { .. } => {
+                let why = "that key's first message is already settled, and is about to leave";
+                return Err(Error::Unsuitable(why.to_owned()));
+            }
+        }
+        Ok(message)
+    }
+
+    // The broker
+
+    fn arrived(&mut self, entry: Entry<M>, now: Time) {
+        if let Some(entry) = self.takeover.arrived(entry) {
+            if entry.meta.delivery_count > 0 {
+                self.stalls.returned_late(now, &mut self.messages.effects);
+            }
+            self.line_up(entry, now);
+        }
+        self.takeover.finish().into_iter().for_each(|entry| self.line_up(entry, now));
+    }
+
+    fn line_up(&mut self, entry: Entry<M>, now: Time) {
+        let returns = entry.meta.delivery_count;
+        if entry.meta.is_missing {
+            self.overflow.get_or_insert(Overflow::new(self.messages.lines.len(), returns, now));
+        } else if self.overflow.is_none() || self.messages.is_near_delivery_limit(returns) {
+            self.messages.push(entry, now);
+        }
+    }
+
+    fn counted(&mut self, count: QueueCount, now: Time) {
+        let was_done = self.takeover.is_done();
+        if was_done {
+            self.stalls.saw_consumers(count.consumers, now, &mut self.messages.effects);
+        }
+        let look_ahead = self.policy.look_ahead as u16;
+        if self.phase == Phase::Running
+            && let Some(window) = self.takeover.counted(count, look_ahead, self.window)
+        {
+            self.window = window;
+            self.messages.saved.postpone_deletions(now);
+            self.messages.effects.push(Effect::Consume { window });
+        }
+        self.takeover.finish().into_iter().for_each(|entry| self.line_up(entry, now));
+        self.counts.answered(was_done && (count.ready == 0 || self.is_full()), now);
+    }
+
+    fn count_due(&self, now: Time) -> Option<Time> {
+        match self.takeover.is_done() {
+            true => self.counts.due(COUNT_INTERVAL, !self.links.fetches.is_empty()),
+            false => self.counts.due(self.takeover.count_interval(now), false),
+        }
+    }
+
+    fn is_full(&self) -> bool {
+        self.messages.tags.unsettled() >= self.window.into() || self.overflow.is_some()
+    }
+
+    // The sessions
+
+    fn attach(&mut self, link: LinkId) {
+        self.links.attach(link);
+        self.unused_since = None;
+        if self.has_stopped() {
+            self.links.tell(link, SessionEvent::Moved);
+        } else if let Some(stall) = self.stalls.current() {
+            self.links.tell(link, SessionEvent::Stalled(Some(stall.clone())));
+        }
+    }
+
+    fn requested(&mut self, link: LinkId, request: LinkRequest, now: Time) {
+        let Self { links, messages, .. } = self;
+        match request {
+            LinkRequest::Settle(settlements) => {
+                for settlement in settlements {
+                    let (BrokerAck::Ack { tag, .. }
+                    | BrokerAck::Nack { tag, .. }
+                    | BrokerAck::Discard { tag }) = settlement;
+                    let multiple = matches!(settlement, BrokerAck::Ack { multiple: true, .. });
+                    for one in links.settle(link, tag, multiple) {
+                        match settlement {
+                            BrokerAck::Ack { .. } => messages.ack(one, now),
+                            BrokerAck::Nack { requeue: true, .. } => messages.requeue(one),
+                            BrokerAck::Nack { .. } => messages.settle(one, Progress::Rejected, now),
+                            BrokerAck::Discard { .. } => {
+                                messages.settle(one, Progress::Discarded, now)
+                            }
+                        }
+                    }
+                }
+            }
+            LinkRequest::Command(command) => {
+                links.command(link, command, self.counts.next_number())
+            }
+            LinkRequest::Count => {
+                let (ready, consumers) = (messages.lines.ready().len(), links.consumers());
+                let count = QueueCount { ready: ready as u64, consumers: consumers as u32 };
+                links.tell(link, SessionEvent::Counted(Some(count)));
+            }
+            LinkRequest::Republish { serial, tag, plan } => {
+                if let Some(position) = links.settle(link, tag, false).pop() {
+                    messages.republish(position, plan, now);
+                    let result = RepublishResult::Confirmed;
+                    links.tell(link, SessionEvent::Republished { serial, result });
+                }
+            }
+        }
+    }
+
+    fn hand_out(&mut self) {
+        for (link, fetch) in std::mem::take(&mut self.links.fetches) {
+            let Fetch { messages, bytes, needs_count } = fetch;
+            let (mut fetched, mut fetched_bytes) = (0, 0);
+            while (fetched == 0 || (fetched < messages && fetched_bytes < bytes))
+                && let Some(&position) = self.messages.lines.ready().first()
+            {
+                fetched += 1;
+                fetched_bytes += self.messages.lines[position].meta.body_bytes;
+                self.deliver(link, true, position);
+            }
+            let queue_is_empty =
+                self.messages.lines.ready().is_empty() && self.counts.last_final >= needs_count;
+            match fetched > 0 || queue_is_empty {
+                true => self.links.tell(link, SessionEvent::CommandDone { queue_is_empty }),
+                false => drop(self.links.fetches.insert(link, fetch)),
+            }
+        }
+        while let Some(&position) = self.messages.lines.ready().first()
+            && let Some(link) = self.links.next_consumer()
+        {
+            self.deliver(link, false, position);
+        }
+    }
+
+    fn deliver(&mut self, link: LinkId, is_fetched: bool, position: Position) {
+        let Entry { meta, last_failure, message, .. } = &self.messages.lines[position];
+        // A session's requeues reach only the reader, so the broker's limit is no concern of its.
+        let mut meta = MessageMeta { delivery_count: 0, ..*meta };
+        meta.wire_bytes += last_failure.as_ref().map_or(0, |text| text.len() as u64);
+        let message = (self.amend)(message, meta, last_failure.as_deref());
+        self.links.deliver(link, is_fetched, position, meta, message);
+        self.messages.lines.set_state(position, State::Out);
+    }
+
+    fn update_stall(&mut self, now: Time) {
+        let conditions = Conditions {
+            other_consumers: self.takeover.obstacles(now),
+            overflow_since: self.overflow.as_ref().map(|overflow| overflow.since),
+            full_window: (self.takeover.is_done() && self.is_full()).then_some(self.window),
+        };
+        if self.stalls.update(conditions, &self.messages, now) {
+            self.links.tell_all(&SessionEvent::Stalled(self.stalls.current().cloned()));
+        }
+    }
+
+    // Stopping
+
+    fn timeout_at(&self) -> Option<Time> {
+        Some(self.messages.lines.oldest_arrival()? + self.policy.consumer_timeout)
+    }
+
+    fn timeout_margin(&self) -> Duration {
+        BEFORE_TIMEOUT.min(self.policy.consumer_timeout / 4)
+    }
+
+    fn stop_due(&self) -> Option<Time> {
+        // Each stop counts against the delivery limit of every message that the reader holds.
+        let is_free = self.waiting() == 0 || !self.messages.has_delivery_limit();
+        let unused = self.unused_since.filter(|_| is_free).map(|since| since + LINGER);
+        let overflow = self.overflow.as_ref().and_then(|it| it.stop_at(&self.messages));
+        let timeout = self.timeout_at().map(|at| at - self.timeout_margin());
+        [unused, overflow, timeout].into_iter().flatten().min()
+    }
+
+    fn begin_stopping(&mut self, deadline: Time, now: Time) {
+        if self.phase == Phase::Running {
+            self.phase = Phase::Stopping { since: now, deadline };
+        }
+    }
+
+    fn stop_if_due(&mut self, now: Time) {
+        if self.stop_due().is_some_and(|due| due <= now) {
+            self.begin_stopping(now + self.timeout_margin() * 3 / 4, now);
+        }
+        let Phase::Stopping { since, deadline } = self.phase else { return };
+        let Messages { lines, saved, .. } = &self.messages;
+        let is_finished = lines.out() + lines.leaving() == 0 && saved.is_all_saved();
+        let has_waited = since + STOP_WAIT <= now && lines.unkeyed_out() == 0;
+        if is_finished || has_waited || deadline <= now {
+            self.stop(&SessionEvent::Moved);
+        }
+    }
+
+    fn stop(&mut self, last: &SessionEvent<M>) {
+        self.phase = Phase::Stopped;
+        self.links.tell_all(last);
+    }
+}
