@@ -83,6 +83,9 @@ def test_a_quiet_stream_and_the_longest_wait_outlast_a_minute(vhost, orders, beh
     client, payments = behind_nginx(), vhost.declare("payments")
     kept = client.subscribe(orders)
     cut = behind_nginx(without="client_body_timeout").subscribe(vhost.declare("invoices"))
+    # nginx may start no timer for a request that came together with the stream's headers.
+    kept.flow()
+    cut.flow()
 
     assert client.lease(payments, wait=60) == []
 

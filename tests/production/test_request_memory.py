@@ -352,6 +352,8 @@ def test_the_longest_lists_fit_even_a_small_limit(gateway, client, classic_queue
 def test_the_default_limit_holds_every_waiting_lease_call(vhost, start_gateway, classic_queue):
     gateway = start_gateway()
     request = pb.LeaseRequest(queue=classic_queue, wait={"seconds": 60})
+    # Opens the channel first. Its many round trips would each queue behind thousands of new calls.
+    assert gateway.client.lease(classic_queue) == []
 
     with grows_by_less_than(gateway, 512 * 3 // 8):
         calls = [gateway.client.stub.Lease.future(request) for _ in range(10_001)]
