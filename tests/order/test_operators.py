@@ -1,0 +1,69 @@
+"""Blocked keys in `status` and the metrics, and `unblock`."""
+
+import pytest
+
+from harness.api import OK
+from harness.waiting import eventually
+from operating.support import UNSAFE_TEXT, assert_escaped, await_metrics
+from order.support import finish, publish, take
+
+
+@pytest.fixture
+def blocked(vhost, classic_queue, replica, commands):
+    """A stream whose key `a` waits an hour for its retry, and the commands."""
+    gateway = replica(classic_queue, retry_delays=["1h"])
+    stream, cli = gateway.client.subscribe(classic_queue), commands(gateway)
+    publish(vhost, classic_queue, "a0 a1 a2")
+    assert stream.nack(take(stream, "a0"), reason=UNSAFE_TEXT) == [OK]
+    eventually(lambda: cli.queue(classic_queue)["order"]["waiting"] == 3, "the retry")
+    return stream, cli
+
+
+def test_status_shows_each_blocked_key(blocked):
+    _, cli = blocked
+
+    status = cli.queue("orders")
+
+    [line] = status["order"]["blocked_keys"]
+    assert (line["order_key"], line["waiting"], line["message_id"]) == ("a", 2, "a0")
+    assert (line["attempt"], line["last_failure"]) == (2, UNSAFE_TEXT)
+    assert (status["ready"], status["order"]["blocked_key_count"]) == (3, 1)
+    assert "it goes out again in" in cli("status")
+    assert_escaped(cli("status"))
+
+
+def test_an_operator_retries_a_key_now(blocked):
+    stream, cli = blocked
+
+    assert cli.json("unblock", "orders", "a") == [{"message_id": "a0"}]
+
+    assert take(stream, "a0").attempt == 2
+    assert "a worker has" in cli.error_of("unblock", "orders", "a", "--dead-letter")
+    assert "no message with the order key" in cli.error_of("unblock", "orders", "z")
+
+
+def test_an_operator_dead_letters_a_keys_first_message_and_redrives_it(blocked):
+    stream, cli = blocked
+
+    cli("unblock", "orders", "a", "--dead-letter")
+
+    finish(stream, "a1 a2")
+    [dead] = cli.json("dlq", "list", "orders")
+    assert (dead["id"], dead["reason"], dead["last_failure"]) == ("a0", "operator", UNSAFE_TEXT)
+    cli("dlq", "redrive", "orders")
+    assert take(stream, "a0").attempt == 1
+
+
+def test_the_readers_metrics(vhost, classic_queue, start):
+    gateway = start(retry_delays=["1h"])
+    stream = gateway.client.subscribe(classic_queue)
+    publish(vhost, classic_queue, "a0 a1")
+
+    assert stream.nack(take(stream, "a0")) == [OK]
+
+    expected = {"order_waiting": 2, "order_blocked_keys": 1, "order_warning": 0, "queue_depth": 2}
+    await_metrics(gateway, {f'ackgate_{name}{{queue="orders"}}': n for name, n in expected.items()})
+
+
+def test_unblock_needs_an_ordered_queue(classic_queue, gateway, commands):
+    assert "has no order_key" in commands(gateway).error_of("unblock", classic_queue, "a")
