@@ -12,8 +12,9 @@ from pathlib import Path
 import psutil
 
 from harness.process import ROOT, interrupt_on_termination
-from runner.bench import Bench, Sample
-from runner.plan import GROUPS, QUEUE_TYPES, ROWS, Row, Turn, turns_of
+from runner.bench import Bench
+from runner.comparison import Comparison, compared_rows
+from runner.plan import GROUPS, ORDER_GROUPS, QUEUE_TYPES, ROWS, Row, Sample, Turn, turns_of
 from runner.report import Report
 from runner.results import results_of
 
@@ -27,22 +28,45 @@ def positive(text: str) -> int:
     return int(text)
 
 
+def program(text: str) -> Path:
+    if not (os.path.isfile(text) and os.access(text, os.X_OK)):
+        raise argparse.ArgumentTypeError(f"{text} is not a program")
+    return Path(text).resolve()
+
+
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser("./dev bench")
     add = parser.add_argument
-    add("rows", nargs="*", metavar="ROW", help=f"any of: {', '.join(GROUPS)}; none runs all")
+    names = f"{', '.join(GROUPS)}, or order for all the order rows"
+    add("rows", nargs="*", metavar="ROW", help=f"any of: {names}; none runs all")
     add("--runs", type=positive, default=5, help="of each case (default: %(default)s)")
     add("--messages", type=positive, default=40_000, help="in a run (default: %(default)s)")
     add("--queue", choices=QUEUE_TYPES, help="only this type of queue")
     add("--output", type=Path, default=ROOT / ".dev/bench", help="the folder for table and chart")
     add("--update", action="store_true", help="keep the folder's results for the other rows")
+    add(
+        "--against",
+        type=program,
+        metavar="PATH",
+        help="compare the gateway with this other gateway binary instead of with the peers,"
+        " and write comparison.md; the order rows are left out",
+    )
     add("--build-only", action="store_true", help="build what the rows need, and stop")
     # For ./dev bench, which builds only the workers that will run.
     add("--list-languages", action="store_true", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
+    arguments.rows = [
+        group for name in arguments.rows for group in (ORDER_GROUPS if name == "order" else [name])
+    ]
     if unknown := [name for name in arguments.rows if name not in GROUPS]:
-        parser.error(f"there is no row {unknown[0]!r}; choose from {', '.join(GROUPS)}")
+        parser.error(f"there is no row {unknown[0]!r}; choose from {names}")
+    if arguments.against and (arguments.update or set(arguments.rows) & set(ORDER_GROUPS)):
+        parser.error("--against works with neither --update nor the order rows")
     return arguments
+
+
+def headline(taken: Sample) -> str:
+    return f"{taken['resume']:6.2f} s  " if "resume" in taken else f"{taken['rate']:6.1f} k/s"
 
 
 def sample(bench: Bench, turns: list[Turn], runs: int) -> dict[Turn, list[Sample]]:
@@ -52,11 +76,13 @@ def sample(bench: Bench, turns: list[Turn], runs: int) -> dict[Turn, list[Sample
     samples: dict[Turn, list[Sample]] = {turn: [] for turn in turns}
     # Every case has its turn in each run, so that a slow spell of the machine falls on all alike.
     for run in range(1, runs + 1):
-        for (case, queue_type), taken in samples.items():
-            started = time.monotonic()
+        # Two binaries swap places, so that neither always runs first.
+        swapped = run % 2 == 0 and any(case.other_binary for case, _ in turns)
+        for case, queue_type in reversed(turns) if swapped else turns:
+            taken, started = samples[case, queue_type], time.monotonic()
             taken.append(bench.measure(case, queue_type))
-            figures = f"{taken[-1]['rate']:6.1f} k/s  ({time.monotonic() - started:.1f} s)"
-            print(f"run {run} of {runs}: {queue_type:8}{case.name:24}{figures}", file=sys.stderr)
+            figures = f"{headline(taken[-1])}  ({time.monotonic() - started:.1f} s)"
+            print(f"run {run} of {runs}: {queue_type:8}{case.name:32}{figures}", file=sys.stderr)
     return samples
 
 
@@ -72,7 +98,11 @@ def method(bench: Bench, arguments: argparse.Namespace) -> str:
 
 
 def measure(
-    bench: Bench, groups: dict[str, list[Row]], report: Report, runs: int, queue_type: str | None
+    bench: Bench,
+    groups: dict[str, list[Row]],
+    report: Report | Comparison,
+    runs: int,
+    queue_type: str | None,
 ) -> list[str]:
     """Reports each group as it ends, and returns the names of those that failed."""
     samples: dict[Turn, list[Sample]] = {}
@@ -93,6 +123,8 @@ def measure(
 def main() -> None:
     arguments = parse_arguments()
     groups = {name: [row for row in ROWS if row.group == name] for name in arguments.rows or GROUPS}
+    if arguments.against:
+        groups = {name: compared_rows(groups[name]) for name in groups if name not in ORDER_GROUPS}
     if arguments.list_languages:
         # The Rust worker fills every queue.
         print(*{"rust", *(row.ours.language for rows in groups.values() for row in rows)})
@@ -103,8 +135,13 @@ def main() -> None:
     with ExitStack() as stack:
         # Not the system's temporary folder, which may be in memory and spare the broker its disk.
         directory = tempfile.TemporaryDirectory(prefix="bench-", dir=ROOT / ".dev")
-        bench = Bench(stack, Path(stack.enter_context(directory)), arguments.messages)
-        report = Report(arguments.output, method(bench, arguments), arguments.update)
+        folder = Path(stack.enter_context(directory))
+        bench = Bench(stack, folder, arguments.messages, arguments.against)
+        report = (
+            Comparison(arguments.output, method(bench, arguments), arguments.against)
+            if arguments.against
+            else Report(arguments.output, method(bench, arguments), arguments.update)
+        )
         failed = measure(bench, groups, report, arguments.runs, arguments.queue)
     print(f"{report.text()}\nThe results are in {arguments.output}")
     if failed:

@@ -7,49 +7,14 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-import psutil
-
 from harness.gateway import Gateway
-from harness.process import Process
 from harness.rabbitmq import RabbitMQ
 from harness.redis_server import Redis
 from harness.waiting import eventually
-from runner.plan import STREAM, Case, Metric
+from runner.gauges import bytes_per_key, cpu_seconds, expect, resident_mib, stored_records
+from runner.order import OrderRun
+from runner.plan import STREAM, Case, OrderCase, Sample
 from runner.workers import Worker
-
-MIB = 2**20
-
-Sample = dict[Metric, float]
-
-
-def cpu_seconds(process: Process) -> float:
-    times = psutil.Process(process.pid).cpu_times()
-    return times.user + times.system
-
-
-def resident_mib(process: Process) -> float:
-    return psutil.Process(process.pid).memory_info().rss / MIB
-
-
-def stored_records(redis: Redis) -> int:
-    """Counts the keys, after deleting those that a stopped gateway left about itself."""
-    client: Any = redis.client
-    for key in client.keys("*:replica*"):
-        client.delete(key)
-    return int(client.dbsize())
-
-
-def bytes_per_key(redis: Redis) -> float:
-    """What emptying it frees, which takes in the hash tables and leaves out the scripts."""
-    client: Any = redis.client
-    keys, full = client.dbsize(), client.info("memory")["used_memory"]
-    client.execute_command("FLUSHALL", "SYNC")
-    return float(full - client.info("memory")["used_memory"]) / max(keys, 1)
-
-
-def expect(what: str, seen: int, wanted: int) -> None:
-    if seen != wanted:
-        raise RuntimeError(f"{what}: {seen}, not {wanted}")
 
 
 def retry_arguments(queue: str) -> dict[str, object]:
@@ -66,7 +31,10 @@ def retry_arguments(queue: str) -> dict[str, object]:
 class Bench:
     """One broker and one worker for each language serve all runs. The rest is fresh each time."""
 
-    def __init__(self, stack: ExitStack, directory: Path, messages: int) -> None:
+    def __init__(
+        self, stack: ExitStack, directory: Path, messages: int, other_binary: Path | None = None
+    ) -> None:
+        self._other_binary = other_binary
         self._stack = stack
         self._directory = directory
         self._messages = messages
@@ -80,6 +48,8 @@ class Bench:
         if case.stored:
             shutil.copytree(self._stored_keys(case.stored), directory)
         with Redis(directory) as redis:
+            if isinstance(case, OrderCase):
+                return self._measure_order(case, queue_type, redis)
             return self._measure(case, queue_type, redis) | {"key_bytes": bytes_per_key(redis)}
 
     def _stored_keys(self, share: int) -> Path:
@@ -91,8 +61,25 @@ class Bench:
                 redis.client.save()
         return directory
 
+    def _timed(self, case: Case) -> int:
+        return max(100, round(self._messages * case.share))
+
+    def _measure_order(self, case: OrderCase, queue_type: str, redis: Redis) -> Sample:
+        queue = self._vhost.declare(f"bench-{next(self._serials)}", queue_type)
+        with ExitStack() as stack:
+            run = OrderRun(stack, case, queue, self._vhost.url(), redis)
+            if case.signal:
+                sample = run.measure_takeover(case.signal)
+            else:
+                sample = run.measure_drain(self._worker("rust"), self._timed(case))
+        if case.signal:
+            self._vhost.channel.queue_delete(queue)
+        else:
+            self._check_and_delete_queues(case, queue, left=0)
+        return sample
+
     def _measure(self, case: Case, queue_type: str, redis: Redis) -> Sample:
-        timed = max(100, round(self._messages * case.share))
+        timed = self._timed(case)
         # With many streams, each must still have work when the clock stops.
         spare = 2 * case.streams * case.prefetch if case.streams > 1 else 0
         count = timed + spare + case.hold
@@ -135,7 +122,8 @@ class Bench:
             "retry_delays": ["100ms"],
         }
         config = {"amqp_url": job["amqp_url"], "redis_url": redis.url, "defaults": defaults}
-        with Gateway(redis.directory, config) as gateway:
+        program = self._other_binary if case.other_binary else None
+        with Gateway(redis.directory, config, program=program) as gateway:
             gateway.await_ready()
             sample: Sample = {"idle_rss": resident_mib(gateway)}
             marks = []

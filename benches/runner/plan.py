@@ -1,11 +1,16 @@
 """What is measured, and what each figure is compared with."""
 
 from dataclasses import dataclass, replace
+from signal import SIGKILL, SIGTERM, Signals
 from typing import Literal
 
 QUEUE_TYPES = ("classic", "quorum")
 
-Metric = Literal["rate", "p50", "p99", "cpu", "broker_cpu", "cost", "idle_rss", "rss", "key_bytes"]
+Metric = Literal[
+    "rate", "p50", "p99", "cpu", "broker_cpu", "cost", "idle_rss", "rss", "key_bytes", "resume"
+]
+
+Sample = dict[Metric, float]
 
 
 @dataclass(frozen=True)
@@ -29,6 +34,24 @@ class Case:
     # Done keys that Redis holds beforehand, as a multiple of the messages of a run.
     stored: int = 0
     queue_types: tuple[str, ...] = QUEUE_TYPES
+    # Runs on the gateway that `--against` names.
+    other_binary: bool = False
+
+
+@dataclass(frozen=True)
+class OrderCase(Case):
+    """A case whose messages have order keys, which take turns in the queue."""
+
+    keys: int = 1000
+    # False ignores the keys, which makes the baseline.
+    ordered: bool = True
+    look_ahead: int = 10_000
+    # The worker connects to a second replica, which relays to the reader.
+    relayed: bool = False
+    # Messages beyond the timed ones. With any, `look_ahead` is filled before the clock starts.
+    spare: int = 0
+    # Measures the time until hand-outs resume after the reader gets this signal.
+    signal: Signals | None = None
 
 
 # A case, and a type of queue.
@@ -72,6 +95,12 @@ LIVE_LAPIN = replace(LAPIN, rate=1000, share=0.08)
 SCALE = replace(STREAM, queue_types=("classic",))
 FEW_STREAMS = replace(SCALE, name="100 streams", streams=100, prefetch=10)
 MANY_STREAMS = replace(FEW_STREAMS, name="1,000 streams", streams=1000)
+
+ORDERED = OrderCase("ordered", "rust", "stream", gateway=True, dedup=True, queue_types=("quorum",))
+UNORDERED = replace(ORDERED, name="the same, unordered", ordered=False)
+RELAYED = replace(ORDERED, name="ordered, relayed", relayed=True)
+# Few keys make the worker slower than the broker, so that `look_ahead` stays full.
+WAITING = replace(ORDERED, keys=100, share=0.5, spare=10_000, queue_types=("classic",))
 
 ROWS = [
     Row("rust", "Rust, no keys", replace(STREAM, name="no keys", dedup=False), LAPIN),
@@ -149,9 +178,34 @@ ROWS = [
     Row("memory", "Gateway memory, idle", MANY_STREAMS, metric="idle_rss"),
     Row("memory", "Gateway memory, 1,000 busy streams", MANY_STREAMS, metric="rss"),
     Row("memory", "Redis memory for each done key", STREAM, metric="key_bytes"),
+    Row("order-rate", "1,000 order keys, at the reader", ORDERED, UNORDERED),
+    Row("order-rate", "1,000 order keys, through a relay", RELAYED, UNORDERED),
+    Row(
+        "order-one-key",
+        "One order key",
+        replace(ORDERED, name="one order key", keys=1, share=0.04),
+        replace(LAPIN, name="lapin, prefetch 1", prefetch=1, share=0.04, queue_types=("quorum",)),
+    ),
+    *(
+        Row(
+            "order-takeover",
+            f"Hand-outs resume after {name} of the reader",
+            replace(RELAYED, name=f"{name} of the reader", signal=signal),
+            metric="resume",
+        )
+        for name, signal in [("SIGTERM", SIGTERM), ("kill -9", SIGKILL)]
+    ),
+    Row(
+        "order-cpu",
+        "Gateway CPU for each message, 10,000 waiting",
+        replace(WAITING, name="10,000 waiting"),
+        replace(WAITING, name="1,000 waiting", look_ahead=1000),
+        "cpu",
+    ),
 ]
 
 GROUPS = list(dict.fromkeys(row.group for row in ROWS))
+ORDER_GROUPS = [group for group in GROUPS if group.startswith("order-")]
 
 
 def turns_of(rows: list[Row], only: str | None) -> list[Turn]:

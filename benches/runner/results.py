@@ -5,8 +5,7 @@ import statistics
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from runner.bench import Sample
-from runner.plan import Case, Metric, Row, Turn
+from runner.plan import Case, Metric, Row, Sample, Turn
 
 UNITS: dict[Metric, str] = {
     "rate": "k/s",
@@ -18,6 +17,7 @@ UNITS: dict[Metric, str] = {
     "idle_rss": "MiB",
     "rss": "MiB",
     "key_bytes": "bytes",
+    "resume": "s",
 }
 
 TIMES = "\N{MULTIPLICATION SIGN}"

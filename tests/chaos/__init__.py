@@ -4,6 +4,7 @@
 import harness  # noqa: F401
 
 QUEUE = "orders"
+ORDERED_QUEUE = "account-events"
 
 # Seconds. Some freezes are shorter than a lease and some longer.
 LEASE = 4.0

@@ -15,11 +15,44 @@ def positive(text: str) -> int:
     return int(text)
 
 
+def count(text: str) -> int:
+    if int(text) < 0:
+        raise ValueError(text)
+    return int(text)
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(
-        prog="./dev chaos", description="Checks the promises under faults; see docs/deployment.md."
+        prog="./dev chaos",
+        description="Checks the promises under faults; see docs/deployment.md.",
+        epilog="Set ACKGATE_TEST_RABBITMQ=3.13 to run on RabbitMQ 3.13.",
     )
-    parser.add_argument("--messages", type=positive, default=100_000, help="default: %(default)s")
+    parser.add_argument(
+        "--messages",
+        type=count,
+        default=100_000,
+        metavar="N",
+        help="for the unordered queue; 0 leaves that queue out; default: %(default)s",
+    )
+    parser.add_argument(
+        "--ordered-messages",
+        type=count,
+        default=50_000,
+        metavar="N",
+        help="for the ordered queue; 0 leaves that queue out; default: %(default)s",
+    )
+    parser.add_argument(
+        "--order-keys",
+        type=positive,
+        default=500,
+        metavar="N",
+        help="of the ordered queue; default: %(default)s",
+    )
+    parser.add_argument(
+        "--cluster",
+        action="store_true",
+        help="run three RabbitMQ nodes; a fault hits one at a time",
+    )
     parser.add_argument("--faults", type=positive, default=32, help="default: %(default)s")
     parser.add_argument(
         "--seed", type=int, default=random.randrange(10**6), help="repeats the order of faults"
@@ -31,13 +64,25 @@ def main() -> int:
         help="then the run fails; default: 300, and 20 for each fault, and 5 for 1,000 messages",
     )
     options = parser.parse_args()
-    limit = options.time_limit or default_time_limit(options.messages, options.faults)
+    total = options.messages + options.ordered_messages
+    if not total:
+        parser.error("--messages and --ordered-messages cannot both be 0")
+    limit = options.time_limit or default_time_limit(total, options.faults)
     interrupt_on_termination()
     directory = Path(tempfile.mkdtemp(prefix="ackgate-chaos-"))
     print(f"Seed {options.seed}. The run ends within {limit} s.")
     print(f"The logs are in {directory}, and stay there if the run fails.")
     try:
-        report = run(directory, options.messages, options.faults, options.seed, time_limit=limit)
+        report = run(
+            directory,
+            options.messages,
+            options.faults,
+            options.seed,
+            ordered_messages=options.ordered_messages,
+            order_keys=options.order_keys,
+            cluster=options.cluster,
+            time_limit=limit,
+        )
     except KeyboardInterrupt:
         return 130
     if not report.passed:

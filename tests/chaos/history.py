@@ -29,10 +29,14 @@ class LeaseRecord:
     acked: float = math.inf
     nacked: float = math.inf
     died: float = math.inf
+    # Only on the ordered queue. When the worker first sent an ack, a rejection or a discard.
+    finishing: float = math.inf
+    # When it sent a request that did nothing, because the lease had ended.
+    refused: float = math.inf
 
     @property
     def end(self) -> float:
-        return min(self.deadline, self.acked, self.nacked, self.died)
+        return min(self.deadline, self.acked, self.nacked, self.died, self.finishing)
 
     def overlaps(self, other: "LeaseRecord") -> bool:
         return max(self.received, other.received) < min(self.end, other.end)
@@ -45,21 +49,33 @@ class Report:
     lost: list[str] = field(default_factory=list)
     handed_out_after_ack: list[str] = field(default_factory=list)
     held_twice: list[str] = field(default_factory=list)
+    out_of_order: list[str] = field(default_factory=list)
+    held_with_its_key: list[str] = field(default_factory=list)
     run_again_for_worker: list[str] = field(default_factory=list)
     run_again_for_outage: list[str] = field(default_factory=list)
     # Why the run was cut short. Its `lost` messages may then only be stuck, or never sent.
     unfinished: str = ""
 
     @property
+    def violations(self) -> list[list[str]]:
+        return [
+            self.lost,
+            self.handed_out_after_ack,
+            self.held_twice,
+            self.out_of_order,
+            self.held_with_its_key,
+        ]
+
+    @property
     def passed(self) -> bool:
-        return not (self.unfinished or self.lost or self.handed_out_after_ack or self.held_twice)
+        return not (self.unfinished or any(self.violations))
 
 
 class History:
     def __init__(self) -> None:
         self.records: dict[str, list[LeaseRecord]] = defaultdict(list)
         self.faults: list[Fault] = []
-        self.acked: set[str] = set()
+        self.done: set[str] = set()
         self._leases: dict[str, tuple[str, LeaseRecord]] = {}
 
     def record(self, worker: str, line: Mapping[str, Any]) -> None:
@@ -77,9 +93,14 @@ class History:
                 record.ran = at
             elif event == "nacking":
                 record.nacked = at
+            elif event == "finishing":
+                record.finishing = at
+                self.done.add(key)
+            elif event == "refused":
+                record.refused = line["asked"]
             else:
                 record.acked = at
-                self.acked.add(key)
+                self.done.add(key)
 
     @property
     def deliveries(self) -> int:

@@ -1,9 +1,13 @@
 """Publishes through the gateways, and sends again whatever is not confirmed."""
 
+import json
 import threading
 from collections.abc import Sequence
 
-from chaos import QUEUE
+from ackgate.v1 import gateway_pb2
+
+from chaos import ORDERED_QUEUE, QUEUE
+from chaos.accounts import account_of
 from chaos.balancer import Balancer
 from harness.api import pb, publication
 
@@ -30,10 +34,39 @@ class Publisher:
     def publish(self, keys: Sequence[str]) -> None:
         waiting = list(keys)
         while waiting and not self.stopped.is_set():
-            batch, waiting = waiting[:BATCH], waiting[BATCH:]
-            publications = [publication(QUEUE, key.encode(), message_id=key) for key in batch]
+            batch, waiting = self.next_batch(waiting)
+            publications = [self._publication(key) for key in batch]
             if response := self._balancer.call("Publish", 3, publications=publications):
                 confirmed = pb.PUBLISH_OUTCOME_CONFIRMED
                 batch = [r.message_id for r in response.results if r.outcome != confirmed]
             self.resent.update(batch)
             waiting = batch + waiting
+
+    @staticmethod
+    def next_batch(waiting: list[str]) -> tuple[list[str], list[str]]:
+        """Returns the messages to send now, and the rest."""
+        return waiting[:BATCH], waiting[BATCH:]
+
+    @staticmethod
+    def _publication(message_id: str) -> gateway_pb2.Publication:
+        return publication(QUEUE, message_id.encode(), message_id=message_id)
+
+
+class OrderedPublisher(Publisher):
+    """An account has at most one unconfirmed message, so none overtakes one that is sent again."""
+
+    @staticmethod
+    def next_batch(waiting: list[str]) -> tuple[list[str], list[str]]:
+        batch: dict[str, str] = {}
+        rest = []
+        for message_id in waiting:
+            if len(batch) < BATCH and account_of(message_id) not in batch:
+                batch[account_of(message_id)] = message_id
+            else:
+                rest.append(message_id)
+        return list(batch.values()), rest
+
+    @staticmethod
+    def _publication(message_id: str) -> gateway_pb2.Publication:
+        body = json.dumps({"account": account_of(message_id)}).encode()
+        return publication(ORDERED_QUEUE, body, message_id=message_id)

@@ -1,28 +1,21 @@
 """One run. Each round publishes some messages, and injects a fault while workers handle them."""
 
-import itertools
 import random
 import signal
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
+from dataclasses import astuple
 from pathlib import Path
 
-from chaos import LONGEST_FREEZE
-from chaos.history import History, Report
-from chaos.publisher import Publisher, split_into_rounds
+from chaos.faults import Injector, schedule
+from chaos.history import Report
 from chaos.system import System
+from chaos.workloads import OrderedWorkload, UnorderedWorkload, Workload
 
 # Seconds without progress. After a restart, RabbitMQ may hold a retry back for three minutes.
 STALL_TIMEOUT = 240
-
-TARGETS = [
-    ["gateway-1", "gateway-2"],
-    ["worker-1", "worker-2", "worker-3", "worker-4"],
-    ["redis"],
-    ["rabbitmq"],
-]
 
 
 class OutOfTimeError(Exception):
@@ -52,35 +45,28 @@ def limited_to(seconds: int | None) -> Iterator[None]:
         signal.alarm(0)
 
 
-def schedule(rng: random.Random) -> Iterator[tuple[str, str, float]]:
-    """In every eight faults, each kind of process is killed once and frozen once."""
-    while True:
-        for names, kind in rng.sample(list(itertools.product(TARGETS, ["kill", "freeze"])), 8):
-            yield (
-                rng.choice(names),
-                kind,
-                rng.uniform(0.5, 2 if kind == "kill" else LONGEST_FREEZE),
-            )
-
-
-def await_work(system: System, earlier: int) -> None:
-    """Waits until workers have finished most of the earlier rounds, and are still busy."""
+def await_work(system: System, workloads: Sequence[Workload], earlier: float) -> None:
+    """Waits until workers have finished most of the `earlier` share, and are still busy."""
     system.read_logs()
-    wanted = max(len(system.history.acked), earlier * 0.95) + 100
+    wanted = [
+        (load, min(max(load.done, len(load.ids) * earlier * 0.95) + 100, len(load.ids)))
+        for load in workloads
+    ]
     deadline = time.monotonic() + 20
-    while len(system.history.acked) < wanted and time.monotonic() < deadline:
+    while any(load.done < count for load, count in wanted) and time.monotonic() < deadline:
         time.sleep(0.02)
         system.read_logs()
 
 
-def await_end(system: System, count: int) -> None:
+def await_end(system: System, workloads: Sequence[Workload]) -> None:
     """Waits for every ack, and then for the last copies, which might yet be handed out."""
+    count = sum(len(load.ids) for load in workloads)
     best, deadline = (0, 0), time.monotonic() + STALL_TIMEOUT
     while time.monotonic() < deadline:
         time.sleep(1)
         backlog = system.backlog()
         system.read_logs()
-        progress = len(system.history.acked), -backlog
+        progress = sum(load.done for load in workloads), -backlog
         if progress == (count, 0):
             return
         if progress > best:
@@ -89,21 +75,51 @@ def await_end(system: System, count: int) -> None:
         raise TimeoutError(f"{backlog} messages are stuck in RabbitMQ")
 
 
-def run_rounds(system: System, keys: list[str], faults: int, seed: int, resent: set[str]) -> None:
-    publisher = Publisher(system.addresses, resent)
-    with ThreadPoolExecutor(1) as pool, ExitStack() as stack:
-        stack.callback(publisher.stopped.set)
-        rounds = zip(split_into_rounds(keys, faults), schedule(random.Random(seed)), strict=False)
-        for number, (round_keys, (target, kind, seconds)) in enumerate(rounds, 1):
-            publishing = pool.submit(publisher.publish, round_keys)
-            await_work(system, earlier=len(keys) * (number - 1) // faults)
-            acked = len(system.history.acked)
-            print(f"{number:3}/{faults}  {acked:7,} done  {kind} {target} for {seconds:.1f} s")
-            system.inject(target, kind, seconds)
-            if not wait([publishing], STALL_TIMEOUT).done:
+def run_rounds(system: System, workloads: Sequence[Workload], faults: int, seed: int) -> None:
+    publishers = [load.publisher(system.addresses, load.resent) for load in workloads]
+    rounds = zip(*(load.rounds(faults) for load in workloads), strict=True)
+    plans = schedule(random.Random(seed), system.brokers, system.is_ordered)
+    injector = Injector(system)
+    with ThreadPoolExecutor(len(publishers)) as pool, ExitStack() as stack:
+        for publisher in publishers:
+            stack.callback(publisher.stopped.set)
+        for number, (batches, plan) in enumerate(zip(rounds, plans, strict=False), 1):
+            publishing = [
+                pool.submit(publisher.publish, batch)
+                for publisher, batch in zip(publishers, batches, strict=True)
+            ]
+            await_work(system, workloads, earlier=(number - 1) / faults)
+            plan = injector.aim(plan)
+            done = " + ".join(f"{load.done:7,}" for load in workloads)
+            print(f"{number:3}/{faults}  {done} done  {plan}")
+            injector.inject(plan)
+            if wait(publishing, STALL_TIMEOUT).not_done:
                 raise TimeoutError(f"a round was not published in {STALL_TIMEOUT} s")
-            publishing.result()
-    await_end(system, len(keys))
+            for future in publishing:
+                future.result()
+    await_end(system, workloads)
+    for load in workloads:
+        load.dead_letters = system.take_dead_letters(load.queue)
+
+
+def print_counts(title: str, counts: Mapping[str, int]) -> None:
+    print(f"\n{title}")
+    for label, value in counts.items():
+        print(f"  {label:50}{value:9,}")
+
+
+def judge(workloads: Sequence[Workload], unfinished: str) -> Report:
+    """Prints each queue's counts and first violations, and returns one report for all queues."""
+    whole = Report(unfinished=unfinished)
+    for load in workloads:
+        report = load.check()
+        report.unfinished = unfinished
+        print_counts(f"Queue {load.queue}", load.counts(report))
+        for message_id in (one for found in report.violations for one in found[:3]):
+            print(f"\n{message_id}", *load.evidence(message_id), sep="\n  ")
+        whole = Report(*(a + b for a, b in zip(astuple(whole), astuple(report), strict=True)))
+    whole.unfinished = unfinished
+    return whole
 
 
 def run(
@@ -111,40 +127,28 @@ def run(
     messages: int,
     faults: int,
     seed: int,
+    *,
+    ordered_messages: int = 0,
+    order_keys: int = 500,
+    cluster: bool = False,
     defaults: Mapping[str, object] | None = None,
     time_limit: int | None = None,
 ) -> Report:
-    keys, began = [f"order-{number}" for number in range(messages)], time.monotonic()
-    history, unfinished = History(), ""
-    resent: set[str] = set()
+    both = [UnorderedWorkload(messages), OrderedWorkload(ordered_messages, order_keys, seed)]
+    workloads = [load for load in both if load.ids]
+    histories = {load.queue: load.history for load in workloads}
+    began, unfinished = time.monotonic(), ""
     with ExitStack() as stack:
         try:
             with limited_to(time_limit):
-                system = System(stack, directory, defaults or {}, history)
-                run_rounds(system, keys, faults, seed, resent)
+                system = System(stack, directory, defaults or {}, histories, cluster)
+                run_rounds(system, workloads, faults, seed)
         # Whatever stopped the run, the workers' logs so far are still checked.
         except Exception as error:
             unfinished = f"{type(error).__name__}: {error}"
 
-    report = history.check(keys)
-    report.unfinished = unfinished
-    print()
-    for label, value in {
-        "Messages": messages,
-        "Sent twice on purpose": len(keys[::10]),
-        "Sent again for want of a confirm": len(resent),
-        "Hand-outs": history.deliveries,
-        "Faults": len(history.faults),
-        "Faults that struck while leases were held": history.faults_during_a_lease(),
-        "Seconds": round(time.monotonic() - began),
-        f"{'Never run' if unfinished else 'Lost'} (must be 0)": len(report.lost),
-        "Handed out after a confirmed ack (must be 0)": len(report.handed_out_after_ack),
-        "Held by two workers at once (must be 0)": len(report.held_twice),
-        "Run again because a worker died or froze": len(report.run_again_for_worker),
-        "Run again because an outage outlasted the lease": len(report.run_again_for_outage),
-    }.items():
-        print(f"{label:50}{value:9,}")
-    for key in [*report.lost[:3], *report.handed_out_after_ack[:3], *report.held_twice[:3]]:
-        print(f"\n{key}", *history.records[key], sep="\n  ")
+    injected = len(workloads[0].history.faults)
+    print_counts("The run", {"Faults": injected, "Seconds": round(time.monotonic() - began)})
+    report = judge(workloads, unfinished)
     print("\nPassed." if report.passed else f"\nFailed. {unfinished}".rstrip())
     return report

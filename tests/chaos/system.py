@@ -1,29 +1,38 @@
 """The processes of a run: RabbitMQ, Redis, two gateways and four workers."""
 
 import json
+import subprocess
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from chaos import QUEUE
+from chaos import ORDERED_QUEUE, QUEUE
 from chaos.history import Fault, History
+from harness.broker import Vhost
 from harness.gateway import Gateway
 from harness.process import Process
 from harness.rabbitmq import RabbitMQ
+from harness.rabbitmq_cluster import RabbitMQCluster
 from harness.redis_server import Redis
+from harness.waiting import eventually
 
 # Seconds.
 COUNTS_LAG = 20
 
+# Less than a round's messages, so that some wait in the reader and some in the broker.
+LOOK_AHEAD = 1000
+
 
 class WorkerProcess(Process):
-    def __init__(self, name: str, mode: str, addresses: list[str], directory: Path) -> None:
+    def __init__(
+        self, name: str, mode: str, queues: Iterable[str], addresses: list[str], directory: Path
+    ) -> None:
         self._log = directory / f"{name}.jsonl"
-        command: list[str | Path] = [sys.executable, "-m", "chaos.worker", self._log, mode]
-        super().__init__(name, [*command, *addresses], directory)
+        command: list[str | Path] = [sys.executable, "-m", "chaos.work", self._log, mode]
+        super().__init__(name, [*command, ",".join(queues), *addresses], directory)
         self._log.touch()
         self._read = 0
 
@@ -42,35 +51,62 @@ class WorkerProcess(Process):
 
 
 class System:
+    """`histories` names the queues to declare, and takes what the workers log about each."""
+
     def __init__(
-        self, stack: ExitStack, directory: Path, defaults: Mapping[str, object], history: History
+        self,
+        stack: ExitStack,
+        directory: Path,
+        defaults: Mapping[str, object],
+        histories: Mapping[str, History],
+        cluster: bool,
     ) -> None:
-        self.history = history
-        rabbitmq = stack.enter_context(RabbitMQ(directory / "rabbitmq"))
+        self.is_ordered = ORDERED_QUEUE in histories
+        self._histories = histories
+        self._directory = directory
+        self._last_healed = time.monotonic()
+        self._cluster = RabbitMQCluster(directory / "rabbitmq") if cluster else None
+        if self._cluster:
+            nodes = stack.enter_context(self._cluster).nodes
+            brokers = {f"rabbitmq-{node.directory.name}": node for node in nodes}
+        else:
+            nodes = [stack.enter_context(RabbitMQ(directory / "rabbitmq"))]
+            brokers = {"rabbitmq": nodes[0]}
+        self.brokers = list(brokers)
         durable = {"appendonly": "yes", "appendfsync": "always"}
         redis = stack.enter_context(Redis(directory / "redis", durable))
-        with rabbitmq.broker.create_vhost() as self._vhost:
-            self._vhost.declare(QUEUE, "quorum")
-        settings = {
-            # A short heartbeat, so that the longer freezes also break the connection.
-            "amqp_url": f"{self._vhost.url()}?heartbeat=2",
+        with nodes[0].broker.create_vhost() as self._vhost:
+            if QUEUE in histories:
+                self._vhost.declare(QUEUE, "quorum")
+        # A short heartbeat, so that the longer freezes also break the connection.
+        urls = [f"{Vhost(node.broker, self._vhost.name).url()}?heartbeat=2" for node in nodes]
+        settings: dict[str, object] = {
             "redis_url": redis.url,
-            # No dead letters, so that every message must reach a worker.
+            # No message runs out of attempts, so that every one must reach a worker.
             "defaults": {"max_attempts": 100, "retry_delays": ["1s"], **defaults},
         }
-        self.gateways = [
-            stack.enter_context(Gateway(directory / f"gateway-{number}", settings)).await_ready()
-            for number in (1, 2)
-        ]
-        self.addresses = [gateway.address for gateway in self.gateways]
+        if self.is_ordered:
+            order = {"order_key": "json:/account", "look_ahead": LOOK_AHEAD}
+            settings["queues"] = {ORDERED_QUEUE: order}
+        self.gateways = {
+            name: stack.enter_context(Gateway(directory / name, settings | {"amqp_url": own_urls}))
+            for name, own_urls in [("gateway-1", urls), ("gateway-2", urls[::-1])]
+        }
+        self.await_health()
+        if self.is_ordered:
+            # The gateway gives an ordered queue arguments that remove the delivery limit.
+            self.gateways["gateway-1"].client.call("DeclareQueue", queue=ORDERED_QUEUE)
+        self.addresses = [gateway.address for gateway in self.gateways.values()]
         self._workers = [
-            stack.enter_context(WorkerProcess(f"worker-{n}", mode, self.addresses, directory))
+            stack.enter_context(
+                WorkerProcess(f"worker-{n}", mode, histories, self.addresses, directory)
+            )
             for n, mode in enumerate(["stream", "stream", "poll", "poll"], 1)
         ]
         self.processes: dict[str, Process] = {
-            "rabbitmq": rabbitmq,
+            **brokers,
             "redis": redis,
-            **{gateway.directory.name: gateway for gateway in self.gateways},
+            **self.gateways,
             **{worker.name: worker for worker in self._workers},
         }
 
@@ -81,24 +117,42 @@ class System:
                 raise RuntimeError(f"{name} has ended by itself:\n{process.tail()}")
         for worker in self._workers:
             for line in worker.new_lines():
-                self.history.record(worker.name, line)
+                self._histories[line["queue"]].record(worker.name, line)
 
-    def inject(self, target: str, kind: str, seconds: float) -> None:
-        process = self.processes[target]
-        harm, heal = (
-            (process.kill, process.start) if kind == "kill" else (process.freeze, process.thaw)
-        )
-        began = time.monotonic()
-        harm()
-        time.sleep(seconds)
-        heal()
-        self.history.faults.append(Fault(target, kind, began, time.monotonic()))
-        for gateway in self.gateways:
+    def record(self, fault: Fault) -> None:
+        self._last_healed = fault.ended
+        for history in self._histories.values():
+            history.faults.append(fault)
+        with (self._directory / "faults.jsonl").open("a") as log:
+            print(json.dumps(vars(fault)), file=log)
+
+    def await_health(self) -> None:
+        if self._cluster:
+            eventually(self._cluster.is_formed, "the cluster to be whole")
+        for gateway in self.gateways.values():
             gateway.await_ready()
 
+    def reader(self) -> str | None:
+        """The name of the gateway that reads the ordered queue, if one does."""
+        asked = self.gateways["gateway-1"]
+        command = [str(asked.program), "status", "--json", "--gateway", asked.address]
+        done = subprocess.run(command, env=asked.env, capture_output=True, timeout=30)
+        queues = json.loads(done.stdout or "{}").get("queues", [])
+        readers = [queue["order"]["reader"] for queue in queues if queue.get("order")]
+        for name, gateway in self.gateways.items():
+            if any(reader.endswith(f":{gateway.port}") for reader in readers):
+                return name
+        return None
+
     def backlog(self) -> int:
-        """The messages in the queue and its retry queues, unacked ones included."""
+        """The messages in the queues and their retry queues, unacked ones included."""
         queues = self._vhost.broker.api("GET", "queues", self._vhost.name)
         # A queue has no count just after the broker starts, and never if it has lost its leader.
-        unknown = int(time.monotonic() < self.history.faults[-1].ended + COUNTS_LAG)
+        unknown = int(time.monotonic() < self._last_healed + COUNTS_LAG)
         return sum(q.get("messages", unknown) for q in queues if not q["name"].endswith(".dlq"))
+
+    def take_dead_letters(self, queue: str) -> set[str]:
+        """Returns their message IDs."""
+        with self._vhost as vhost:
+            letters = vhost.take(f"{queue}.dlq", vhost.ready(f"{queue}.dlq"))
+        return {letter.properties.message_id for letter in letters}

@@ -13,9 +13,9 @@ from chaos.run import run
 
 
 @pytest.mark.full
-@pytest.mark.timeout(600)
+@pytest.mark.timeout(900)
 def test_a_short_run_keeps_the_promises(tmp_path):
-    assert run(tmp_path, messages=10_000, faults=8, seed=1).passed
+    assert run(tmp_path, messages=10_000, faults=11, seed=1, ordered_messages=5_000).passed
 
 
 @pytest.mark.full

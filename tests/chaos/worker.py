@@ -1,4 +1,4 @@
-"""A worker on raw stubs: `python -m chaos.worker LOG stream|poll ADDRESS...`.
+"""A worker of one queue, on raw stubs.
 
 It logs a line of JSON for each step. Times are of the monotonic clock, which all processes share.
 """
@@ -6,7 +6,6 @@ It logs a line of JSON for each step. Times are of the monotonic clock, which al
 import contextlib
 import json
 import random
-import sys
 import time
 from collections.abc import Iterator, Sequence
 from typing import Any, BinaryIO
@@ -14,7 +13,7 @@ from typing import Any, BinaryIO
 import grpc
 from ackgate.v1 import gateway_pb2
 
-from chaos import LEASE, QUEUE
+from chaos import LEASE
 from chaos.balancer import Balancer
 from harness.api import LATE, OK, UNAVAILABLE, fields, lease_ids, pb
 from harness.stream import Stream, StreamEnded
@@ -29,16 +28,22 @@ Batch = Sequence[gateway_pb2.Delivery]
 
 
 class Worker:
-    def __init__(self, file: BinaryIO, addresses: Sequence[str]) -> None:
+    def __init__(self, file: BinaryIO, queue: str, addresses: Sequence[str]) -> None:
+        self._queue = queue
         self._file = file
         self._balancer = Balancer(addresses)
         self._stream: Stream | None = None
+        self._requests_sent = 0
+
+    def run(self, mode: str) -> None:
+        for leases in self.stream() if mode == "stream" else self.poll():
+            self.work(leases)
 
     def poll(self) -> Iterator[list[str]]:
         while True:
             asked = time.monotonic()
             options = {"max_messages": BATCH, "lease_duration": LEASE, "wait": TIMEOUT / 2}
-            response = self._balancer.call("Lease", TIMEOUT, queue=QUEUE, **options)
+            response = self._balancer.call("Lease", TIMEOUT, queue=self._queue, **options)
             if response and response.deliveries:
                 leases = self._receive(response.deliveries, asked)
                 self._log("granted", asked=asked, deadlines=dict.fromkeys(leases, asked + LEASE))
@@ -51,7 +56,7 @@ class Worker:
             asked = time.monotonic()
             with self._balancer.any().open_stream() as stream, self._surviving_faults():
                 self._stream = stream
-                stream.send(subscribe=pb.Subscribe(queue=QUEUE, **options))
+                stream.send(subscribe=pb.Subscribe(queue=self._queue, **options))
                 while True:
                     # A delivery does not say when its lease began. Only an Extend gives a deadline.
                     yield self._extend(self._receive(stream.take_some(2 * TIMEOUT), asked))
@@ -74,7 +79,7 @@ class Worker:
         list(self._request("Nack", failed))
 
     def _log(self, event: str, **details: object) -> None:
-        line = json.dumps({"event": event, "at": time.monotonic(), **details})
+        line = json.dumps({"queue": self._queue, "event": event, "at": time.monotonic(), **details})
         self._file.write(f"{line}\n".encode())
 
     def _receive(self, batch: Batch, asked: float) -> list[str]:
@@ -94,11 +99,13 @@ class Worker:
             held += deadlines
         return held
 
-    def _request(self, method: str, leases: list[str]) -> Iterator[tuple[float, list[Any]]]:
+    def _request(
+        self, method: str, leases: list[str], **options: Any
+    ) -> Iterator[tuple[float, list[Any]]]:
         """Repeats the request until each lease has an outcome. Yields answers and send times."""
         while leases:
             asked = time.monotonic()
-            results = self._send(method, leases)
+            results = self._send(method, {"lease_ids": leases, **options})
             if decided := [result for result in results if result.outcome != UNAVAILABLE]:
                 yield asked, decided
             else:
@@ -106,12 +113,14 @@ class Worker:
             answered = {result.lease_id for result in decided}
             leases = [lease for lease in leases if lease not in answered]
 
-    def _send(self, method: str, leases: list[str]) -> list[Any]:
+    def _send(self, method: str, values: dict[str, Any]) -> list[Any]:
         if self._stream and not self._stream.ended and random.random() < 0.5:
             with self._surviving_faults():
-                request = self._stream.send(**{method.lower(): {"lease_ids": leases}})
+                self._requests_sent += 1
+                request = self._stream.send(**{method.lower(): values})
                 return list(self._stream.answer(request, TIMEOUT).answer.results)
-        response = self._balancer.call(method, TIMEOUT, queue=QUEUE, lease_ids=leases)
+        self._requests_sent += 1
+        response = self._balancer.call(method, TIMEOUT, queue=self._queue, **values)
         return list(response.results) if response else []
 
     @staticmethod
@@ -124,15 +133,3 @@ class Worker:
         except StreamEnded as ended:
             if ended.code != grpc.StatusCode.UNAVAILABLE:
                 raise
-
-
-def main() -> None:
-    log, mode, *addresses = sys.argv[1:]
-    with open(log, "ab", buffering=0) as file:
-        worker = Worker(file, addresses)
-        for leases in worker.stream() if mode == "stream" else worker.poll():
-            worker.work(leases)
-
-
-if __name__ == "__main__":
-    main()
