@@ -180,3 +180,17 @@ tests:
             exp_annotations:
               summary: "orders has new dead letters."
       - { eval_time: 65m, alertname: AckgateDeadLettersGrowing, exp_alerts: [] }
+
+  - name: a warning about the order fires at once
+    interval: 1m
+    input_series:
+      - series: 'ackgate_order_warning{queue="events", instance="a"}'
+        values: 0 1
+    alert_rule_test:
+      - { eval_time: 0m, alertname: AckgateOutOfOrder, exp_alerts: [] }
+      - eval_time: 1m
+        alertname: AckgateOutOfOrder
+        exp_alerts:
+          - exp_labels: { queue: events, severity: critical }
+            exp_annotations:
+              summary: "events may be out of order."

@@ -31,12 +31,18 @@ groups:
       - alert: AckgateStreamsStalled
         expr: |
           sum by (job, queue, state) (
-            ackgate_streams{state=~"blocked|memory_limit|awaiting_client"}
+            ackgate_streams{state=~"blocked|memory_limit|awaiting_client|order_blocked"}
           ) > 0
         for: 5m
         labels: { severity: warning }
         annotations:
           summary: "Streams of {{ $labels.queue }} are stalled: {{ $labels.state }}."
+
+      - alert: AckgateOutOfOrder
+        expr: max by (job, queue) (ackgate_order_warning) == 1
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.queue }} may be out of order."
 
       - alert: AckgateQueueLeftPaused
         expr: max by (job, queue) (ackgate_queue_paused) == 1

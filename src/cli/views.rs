@@ -85,6 +85,11 @@ fn show_queues(queues: &[QueueStatus]) -> std::io::Result<()> {
     }
     let mut notes = Vec::new();
     for QueueStatus { queue, retrying, stall, order, .. } in queues {
+        notes.extend(order.iter().map(|OrderStatus { reader, waiting, .. }| {
+            format!(
+                "{queue} is read in order by {reader}, where {waiting} of its ready messages wait"
+            )
+        }));
         let warning = order.iter().map(|order| &order.warning).filter(|text| !text.is_empty());
         notes.extend(warning.map(|text| format!("{queue} may be out of order: {text}")));
         notes.extend(

@@ -5,7 +5,7 @@ use std::{fs, time::Duration};
 use tempfile::TempDir;
 
 use super::{Config, ConfigError, Inputs, LogFormat, settings::queue_keys};
-use crate::lease::{DeadLetterMode, DedupKey, OnConflict, OnOutage, Policy, Timers};
+use crate::lease::{DeadLetterMode, DedupKey, OnConflict, OnOutage, OrderKey, Policy, Timers};
 
 const PEM: &str = "-----BEGIN CERTIFICATE-----";
 
@@ -70,6 +70,13 @@ fn each_spelling_of_a_queue_setting_works_in_each_place() {
         ("dead_letter", "'EXCHANGE : My-Dlx'", |it| {
             it.dead_letter = DeadLetterMode::Exchange("My-Dlx".into());
         }),
+        ("order_key", "'Routing-Key'", |it| it.order_key = OrderKey::RoutingKey),
+        ("order_key", "'JSON: /Account'", |it| {
+            it.order_key = OrderKey::Json(vec!["Account".into()])
+        }),
+        ("delivery_limit", "50", |it| it.delivery_limit = Some(50)),
+        ("delivery_limit", "-1", |it| it.delivery_limit = Some(u32::MAX)),
+        ("delivery_limit", "'None'", |it| it.delivery_limit = Some(u32::MAX)),
         ("dedup_key", "'Message_ID+Body'", |it| it.dedup_key = DedupKey::MessageIdAndBody),
         ("dedup_key", "'Header:X-Id'", |it| it.dedup_key = DedupKey::Header("X-Id".into())),
         ("dedup_key", "'json:/a~1b/C~0'", |it| {
@@ -155,6 +162,12 @@ fn a_bad_key_or_table_is_named() {
         ("[[clients]]\nbind = 'a'", "clients[0].bind must list"),
         ("namespace = ['a']", "namespace must be a single value, not an array"),
         ("log_format = 'xml'", "log_format must be one of \"text\", \"json\", not \"xml\""),
+        ("defaults.order_key = 'json:account'", "defaults.order_key must be \"header:NAME\", "),
+        ("defaults.delivery_limit = 0", "defaults.delivery_limit must be a whole number from 1"),
+        (
+            "defaults.look_ahead = 70000",
+            "defaults.look_ahead must be a whole number from 1 to 65535",
+        ),
         ("defaults.retry_delays = []", "defaults.retry_delays must list 1 to 32"),
     ] {
         let said = error(text, &[], &[]);

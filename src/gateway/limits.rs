@@ -15,6 +15,7 @@ pub struct Limits {
     pub(super) streams: Limit,
     pub(super) polls: Limit,
     pub(super) polled_queues: Limit,
+    pub(super) readers: Limit,
 }
 
 impl Limits {
@@ -28,6 +29,7 @@ impl Limits {
             streams: Limit::new(limits.streams, "streams (limits.streams)"),
             polls: Limit::new(limits.polls, "pending Lease calls (limits.polls)"),
             polled_queues: Limit::new(limits.streams, "queues in use by Lease (limits.streams)"),
+            readers: Limit::new(limits.streams, "ordered queues to read (limits.streams)"),
         }
     }
 }

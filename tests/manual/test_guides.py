@@ -89,6 +89,28 @@ def test_deduplication_by_a_field(start_gateway, vhost):
     assert vhost.take_one("payments.dlq").headers["x-ackgate-reason"] == "id_conflict"
 
 
+def test_order(start_gateway, start_python, vhost):
+    settings, program = shown_files(DOCS / "guides/order.md")
+    gateway = start_gateway(**tomllib.loads(settings.read_text()))
+    worker = start_python(program, ACKGATE_GATEWAY=gateway.address)
+    worker.wait_for(lambda: vhost.consumers("account-events"), "it to subscribe")
+
+    for change in range(20):
+        vhost.publish("account-events", json.dumps({"account": 42, "change": change}))
+
+    expected = "".join(f"42 {change}\n" for change in range(20))
+    worker.wait_for(lambda: worker.stdout == expected, "every event")
+
+
+@pytest.mark.parametrize("page", ["guides/order.md", "order.md"])
+def test_the_settings_of_ordered_queues(start_gateway, vhost, page):
+    *_, settings = [block.text for block in blocks(DOCS / page) if block.language == "toml"]
+    client = start_gateway(**tomllib.loads(settings)).client
+    vhost.publish(vhost.declare("account-events"), '{"account": 42}')
+
+    assert client.lease_one("account-events").order_key == "42"
+
+
 # The guide's program, but it dies between its first commit and the ack.
 DIE_BEFORE_THE_ACK = """
 import os, sys

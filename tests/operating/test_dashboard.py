@@ -184,3 +184,24 @@ def test_signing_in(orders, start_gateway, visit):
     sees(page.get_by_role("navigation"), orders)
     click(page, "Sign out")
     sees(page, "Admin token")
+
+
+def test_blocked_keys_are_shown_and_unblocked(vhost, orders, start_gateway, visit):
+    gateway = start_gateway(defaults={"order_key": "correlation_id", "retry_delays": ["1h"]})
+    stream = gateway.client.subscribe(orders)
+    for name in ("first", "second"):
+        vhost.publish(orders, message_id=name, correlation_id=UNSAFE_TEXT)
+    stream.nack(stream.take_one(), reason="the bank is down")
+    page = visit(gateway)
+    keys = page.get_by_role("region", name="Blocked keys")
+
+    sees(keys, "it last failed with: the bank is down")
+    keys.get_by_role("button", name="Retry now").click()
+    stream.nack(stream.take_one(), reason="it still is")
+    sees(keys, "it last failed with: it still is")
+    keys.get_by_role("button", name="Dead-letter").click()
+    click(page.get_by_role("dialog"), "Dead-letter")
+
+    assert ids(stream.drain(1)) == ["second"]
+    sees(keys, "No key is blocked.")
+    assert page.evaluate("window.hacked") is None

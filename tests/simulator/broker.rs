@@ -18,6 +18,9 @@ use crate::{
 /// Past this, a quorum queue drops a message.
 const DELIVERY_LIMIT: u32 = 20;
 
+/// In an ordered queue, the places before this are for the messages that have returned.
+const FIRST_PLACE: u64 = 1 << 32;
+
 /// One copy of a published message.
 #[derive(Clone, Copy, Debug)]
 pub struct Queued {
@@ -26,6 +29,7 @@ pub struct Queued {
 }
 
 /// One delivery of a message to a gateway. Its index is the message that sessions carry.
+#[derive(Clone, Copy)]
 pub struct Delivery {
     pub queued: Queued,
     place: u64,
@@ -37,15 +41,31 @@ pub struct Delivery {
     pub is_missing: bool,
 }
 
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Role {
+    #[default]
+    Session,
+    Reader(usize),
+    /// It leads to this reader, once one has been found, and not to the broker.
+    Link(Option<usize>),
+}
+
 #[derive(Default)]
 pub struct Channel {
     pub driver: usize,
+    pub role: Role,
     pub closed: bool,
     /// By tag: the delivery, and the consumer that it went to.
     pub unacked: BTreeMap<u64, (usize, Option<ConsumerId>)>,
     last_tag: u64,
     pub to_broker: Wire,
     to_gateway: Wire,
+}
+
+impl Channel {
+    pub fn of_reader(reader: usize) -> Self {
+        Self { role: Role::Reader(reader), ..Self::default() }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -61,6 +81,7 @@ pub struct Broker {
     /// By place in the queue, each with the time that it became ready.
     pub ready: BTreeMap<u64, (Queued, Time)>,
     last_place: u64,
+    last_return: u64,
     pub retrying: usize,
     pub deliveries: Vec<Delivery>,
     pub channels: Vec<Channel>,
@@ -75,7 +96,9 @@ pub struct Broker {
 impl Simulation {
     pub fn enqueue(&mut self, queued: Queued) {
         self.broker.last_place += 1;
-        self.broker.ready.insert(self.broker.last_place, (queued, self.now));
+        let place = FIRST_PLACE + self.broker.last_place;
+        self.history.messages[queued.message].entered.get_or_insert((queued.meta, place));
+        self.broker.ready.insert(place, (queued, self.now));
         self.dispatch();
     }
 
@@ -83,6 +106,7 @@ impl Simulation {
         self.broker.channels.push(Channel { driver, ..Channel::default() });
         let channel = self.broker.channels.len() - 1;
         match self.now < self.broker.down_until {
+            _ if self.scenario.policy.is_ordered() => self.find_reader(channel),
             true => self.close_channel(channel),
             false => {
                 let Scenario { may_auto_delete, one_consumer, .. } = self.scenario;
@@ -103,18 +127,30 @@ impl Simulation {
         {
             self.requeue(delivery);
         }
-        self.report(channel, vec![Event::Lost(Error::Unavailable("closed".to_owned()))]);
+        let last = match self.broker.channels[channel].role {
+            Role::Link(Some(reader)) => {
+                self.detach(reader, channel);
+                Event::Moved
+            }
+            _ => Event::Lost(Error::Unavailable("closed".to_owned())),
+        };
+        self.report(channel, vec![last]);
         self.dispatch();
     }
 
-    fn report(&mut self, channel: usize, events: Vec<Event<usize>>) {
+    pub fn report(&mut self, channel: usize, events: Vec<Event<usize>>) {
         let arrival_time = self.arrival_time();
         let at = self.broker.channels[channel].to_gateway.carry(arrival_time);
         self.at(at, move |sim| sim.hear_channel(channel, events));
     }
 
     fn requeue(&mut self, delivery: usize) {
-        let Delivery { mut queued, place, .. } = self.broker.deliveries[delivery];
+        let Delivery { mut queued, mut place, .. } = self.broker.deliveries[delivery];
+        // A quorum queue puts a message behind those that have already returned.
+        if self.scenario.policy.is_ordered() {
+            self.broker.last_return += 1;
+            place = self.broker.last_return;
+        }
         queued.meta.redelivered = true;
         queued.meta.delivery_count += 1;
         let within_limit = queued.meta.delivery_count <= DELIVERY_LIMIT;
@@ -212,7 +248,9 @@ impl Simulation {
 
     pub fn settle(&mut self, channel: usize, settlements: Vec<BrokerAck>) {
         for settlement in settlements {
-            let (BrokerAck::Ack { tag, .. } | BrokerAck::Nack { tag, .. }) = settlement;
+            let (BrokerAck::Ack { tag, .. }
+            | BrokerAck::Nack { tag, .. }
+            | BrokerAck::Discard { tag }) = settlement;
             let known = self.broker.channels[channel].unacked.contains_key(&tag);
             self.check(known, format_args!("promise 5: {settlement:?} is of no unsettled tag"));
             let multiple = matches!(settlement, BrokerAck::Ack { multiple: true, .. });
@@ -220,7 +258,9 @@ impl Simulation {
             let unacked = &mut self.broker.channels[channel].unacked;
             for (_, (delivery, _)) in unacked.extract_if(covered, |_, _| true).collect::<Vec<_>>() {
                 match settlement {
-                    BrokerAck::Ack { .. } => self.check_removal(delivery),
+                    BrokerAck::Ack { .. } | BrokerAck::Discard { .. } => {
+                        self.check_removal(delivery)
+                    }
                     BrokerAck::Nack { requeue: true, .. } => self.requeue(delivery),
                     BrokerAck::Nack { requeue: false, .. } => self.check_rejection(delivery),
                 }

@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
-use ackgate::lease::{Event, LeaseAction};
+use ackgate::lease::{Event, LeaseAction, order};
 
 use crate::{
     calls::Route,
     scenario::pick,
     simulation::{Simulation, millis},
+    store::Store,
 };
 
 type Fault = fn(&mut Simulation, Duration) -> Option<()>;
@@ -59,6 +60,7 @@ impl Simulation {
         self.trace(format_args!("gateway {gateway} exits"));
         self.gateways[gateway].dead = true;
         self.record_outage(|driver| driver.gateway == gateway);
+        self.end_readers(gateway);
         for driver in self.live_drivers() {
             if self.drivers[driver].gateway == gateway {
                 self.end_session(driver);
@@ -75,11 +77,13 @@ impl Simulation {
         let gateway = self.any_gateway()?;
         self.gateways[gateway].draining = true;
         self.broadcast(gateway, Event::Drain);
+        self.tell_readers(gateway, order::Event::Drain);
         self.start_gateway();
         self.after(timeout, move |sim| {
             sim.gateways[gateway].dead = true;
             sim.record_outage(|driver| driver.gateway == gateway);
             sim.broadcast(gateway, Event::Abort);
+            sim.tell_readers(gateway, order::Event::Abort);
             sim.within(10..1000, move |sim| sim.exit(gateway));
         });
         Some(())
@@ -105,7 +109,8 @@ impl Simulation {
 
     fn wipe_store(&mut self, length: Duration) -> Option<()> {
         self.trace("the store forgets everything");
-        self.store.records.clear();
+        // The window outlasts this, as it does wherever `look_ahead` has not been lowered.
+        self.store = Store { window: self.store.window, ..Store::default() };
         self.history.store_wiped(self.now);
         self.stop_store(length / 4)
     }
@@ -131,6 +136,12 @@ impl Simulation {
     }
 
     fn lose_channel(&mut self, _: Duration) -> Option<()> {
+        if let Some(channel) = self.readers.last().map(|task| task.channel)
+            && self.rng.bool()
+        {
+            self.close_channel(channel);
+            return Some(());
+        }
         let driver = self.any_driver()?;
         self.drivers[driver].channel.map(|channel| self.close_channel(channel))
     }

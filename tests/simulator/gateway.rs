@@ -4,11 +4,17 @@ use std::{sync::Arc, time::Duration};
 
 use ackgate::{
     error::Error,
-    lease::{ConsumerOptions, Effect, Event, FreeSpace, HoldBacks, MessageEvent, Session, Time},
+    lease::{
+        ConsumerOptions, Effect, Event, FreeSpace, HoldBacks, MessageEvent, Session, Time,
+        order::LinkRequest,
+    },
     proto::StreamState,
 };
 
-use crate::simulation::{Simulation, Wire};
+use crate::{
+    broker::Role,
+    simulation::{Simulation, Wire},
+};
 
 /// Its index is its issuer. A restart makes a new one.
 #[derive(Default)]
@@ -46,6 +52,10 @@ pub struct Stream {
     pub state: StreamState,
     pub closed: bool,
     pub to_gateway: Wire,
+}
+
+fn ends_a_channel(event: &Event<usize>) -> bool {
+    matches!(event, Event::Lost(_) | Event::Moved)
 }
 
 impl Simulation {
@@ -116,7 +126,10 @@ impl Simulation {
 
     pub fn hear_channel(&mut self, channel: usize, events: Vec<Event<usize>>) {
         let driver = self.broker.channels[channel].driver;
-        let lost = self.drivers[driver].inbox.iter().any(|event| matches!(event, Event::Lost(_)));
+        if let Role::Reader(reader) = self.broker.channels[channel].role {
+            return self.reader_hears(reader, events);
+        }
+        let lost = self.drivers[driver].inbox.iter().any(ends_a_channel);
         if self.drivers[driver].channel == Some(channel) && !lost {
             events.into_iter().for_each(|event| self.tell(driver, event));
         }
@@ -142,7 +155,7 @@ impl Simulation {
         let held = session.leases(self.now).count();
         for event in std::mem::take(&mut self.drivers[driver].inbox) {
             self.trace(format_args!("session {driver} <- {event:?}"));
-            self.drivers[driver].channel.take_if(|_| matches!(event, Event::Lost(_)));
+            self.drivers[driver].channel.take_if(|_| ends_a_channel(&event));
             session.handle(event, self.now);
         }
         let has_room = self.now >= self.broker.no_room_until;
@@ -178,7 +191,7 @@ impl Simulation {
         self.stream_closed(driver);
     }
 
-    fn on_channel(&mut self, driver: usize, step: impl FnOnce(&mut Self, usize) + 'static) {
+    pub fn on_channel(&mut self, driver: usize, step: impl FnOnce(&mut Self, usize) + 'static) {
         self.check(self.drivers[driver].channel.is_some(), "promise 5: a dead channel was used");
         let (channel, arrival_time) = (self.drivers[driver].channel.unwrap(), self.arrival_time());
         let at = self.broker.channels[channel].to_broker.carry(arrival_time);
@@ -191,7 +204,19 @@ impl Simulation {
 
     fn carry_out(&mut self, driver: usize, effect: Effect<usize>) {
         self.trace(format_args!("session {driver} -> {effect:?}"));
+        let is_ordered = self.scenario.policy.is_ordered();
         match effect {
+            Effect::Settle(tags) if is_ordered => {
+                self.ask_reader(driver, LinkRequest::Settle(tags))
+            }
+            Effect::Command(command) if is_ordered => {
+                self.ask_reader(driver, LinkRequest::Command(command))
+            }
+            Effect::Count if is_ordered => self.ask_reader(driver, LinkRequest::Count),
+            Effect::Republish { serial, tag, plan, message } if is_ordered => {
+                self.check_copy(message, &plan);
+                self.ask_reader(driver, LinkRequest::Republish { serial, tag, plan })
+            }
             Effect::Open => {
                 self.check(self.drivers[driver].channel.is_none(), "a channel was leaked");
                 self.drivers[driver].channel = Some(self.open_channel(driver));
@@ -215,7 +240,7 @@ impl Simulation {
                     sim.tell(driver, Event::Stored(replies));
                 })
             }
-            Effect::Republish { serial, plan, message } => {
+            Effect::Republish { serial, plan, message, .. } => {
                 self.broker.deliveries[message].is_handled = true;
                 let at = self.arrival_time();
                 self.at(at, move |sim| sim.republish(driver, serial, plan, message));
@@ -231,7 +256,12 @@ impl Simulation {
             Effect::Notice { state, .. } => self.noticed(driver, state),
             Effect::EndStream(_) => self.stream_closed(driver),
             Effect::Polled { id, result } => self.polled(id as usize, result),
-            Effect::Observe { event: MessageEvent::DeadLettered(reason), .. } => self.reach(reason),
+            Effect::Observe { event: MessageEvent::DeadLettered(reason), message, .. } => {
+                // A reader moves on before its rejection has reached the broker.
+                let message = self.broker.deliveries[message].queued.message;
+                self.history.messages[message].dead_lettered |= is_ordered;
+                self.reach(reason)
+            }
             Effect::Observe {
                 event: MessageEvent::Delivered { .. } | MessageEvent::Acked { .. },
                 ..

@@ -4,7 +4,8 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use ackgate::{
     lease::{
-        ConsumerOptions, KeyDigest, LeaseAction, LeaseId, RecordAction, RecordOp, RecordReply, Time,
+        ConsumerOptions, KeyDigest, LeaseAction, LeaseId, MessageMeta, RecordAction, RecordOp,
+        RecordReply, Time,
     },
     proto::NackAction,
 };
@@ -36,6 +37,9 @@ pub struct Message {
     pub behaviour: Behaviour,
     pub hand_outs: u32,
     pub dead_lettered: bool,
+    pub order_key: Option<usize>,
+    /// As it first entered the queue, and its place there.
+    pub entered: Option<(MessageMeta, u64)>,
 }
 
 pub struct Lease {
@@ -72,8 +76,14 @@ impl Lease {
 }
 
 impl History {
-    pub fn publish(&mut self, behaviour: Behaviour) -> usize {
-        self.messages.push(Message { behaviour, hand_outs: 0, dead_lettered: false });
+    pub fn publish(&mut self, behaviour: Behaviour, order_key: Option<usize>) -> usize {
+        self.messages.push(Message {
+            behaviour,
+            hand_outs: 0,
+            dead_lettered: false,
+            order_key,
+            entered: None,
+        });
         self.messages.len() - 1
     }
 

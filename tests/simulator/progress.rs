@@ -127,6 +127,7 @@ impl Simulation {
 
     fn has_waited(&self, driver: &Driver, takes_suspects: bool) -> bool {
         let oldest = self.broker.ready.values().map(|(_, since)| *since).min();
+        let oldest = oldest.filter(|_| !self.scenario.policy.is_ordered());
         oldest.is_some_and(|since| since + STALL_LIMIT < self.now)
             || self.waits_in(driver, takes_suspects)
     }
@@ -153,6 +154,7 @@ impl Simulation {
         let isolating = self.broker.deliveries.iter().any(|it| it.queued.meta.isolated);
         let wrong = passed_over
             && prompt
+            && !self.scenario.policy.is_ordered()
             && !isolating
             && (disturbed.is_zero() || disturbed + seconds(1) < sent);
         self.check(!wrong, format_args!("poll {call} was told that a full queue is empty"));

@@ -37,6 +37,7 @@ impl Simulation {
                     && self.history.leases[call.lease].id.fingerprint == queued.meta.fingerprint
             })
         };
+        let may_be_removed = may_be_removed || self.was_settled_in_order(queued.message);
         let allowed = may_be_removed || duplicate || (unsure && acked_after_nack());
         self.check(allowed, format_args!("promise 1: delivery {delivery} was acked, and is lost"));
     }
@@ -131,6 +132,7 @@ impl Simulation {
         self.broker.deliveries[delivery].may_be_removed = options.auto_ack;
         self.history.messages[queued.message].hand_outs += 1;
         self.drivers[driver].changed_at = now;
+        self.check_order(queued.message);
         let id = hand_out.lease?;
         self.check_prefetch(driver, options, prefetch, queued.meta);
         self.check_isolation(options, queued.meta);

@@ -3,7 +3,8 @@
 use std::{sync::Arc, time::Duration};
 
 use ackgate::lease::{
-    DeadLetterMode, Fingerprint, MessageMeta, OnConflict, OnOutage, Policy, Retry, Time, Timers,
+    DeadLetterMode, Fingerprint, MessageMeta, OnConflict, OnOutage, OrderKey, Policy, Retry, Time,
+    Timers,
 };
 use fastrand::Rng;
 
@@ -30,6 +31,7 @@ pub struct Scenario {
     pub one_consumer: bool,
     /// Each two workers are the streams, or the stream and the calls, of one process.
     pub paired: bool,
+    order_keys: usize,
     /// Out of ten messages.
     keyed: u32,
 }
@@ -53,7 +55,13 @@ pub fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
 
 impl Scenario {
     pub fn new(rng: &mut Rng) -> Self {
+        let (is_ordered, fault_period) =
+            (rng.u32(..3) == 0, seconds(pick(rng, &[0, 3, 8, 20, 20])));
         let policy = Policy {
+            order_key: if is_ordered { OrderKey::RoutingKey } else { OrderKey::None },
+            look_ahead: pick(rng, &[3, 10, 10_000]),
+            delivery_limit: Some(pick(rng, &[5, 20, 20])),
+            consumer_timeout: seconds(if fault_period.is_zero() { 1800 } else { 60 }),
             max_hold: seconds(pick(rng, &[20, 45])),
             max_prefetch: pick(rng, &[4, 1000]),
             retry: Retry { max_attempts: rng.u32(1..6), delays: vec![millis(100), seconds(1)] },
@@ -68,7 +76,7 @@ impl Scenario {
             ..Policy::default()
         };
         let read_ahead = seconds(pick(rng, &[1, 60, 60]));
-        let single_active = rng.u32(..10) == 0;
+        let single_active = !is_ordered && rng.u32(..10) == 0;
         Self {
             policy: Arc::new(policy),
             timers: Timers {
@@ -79,7 +87,8 @@ impl Scenario {
             },
             gateways: rng.usize(1..=3),
             workers: rng.usize(1..=4),
-            fault_period: seconds(pick(rng, &[0, 3, 8, 20, 20])),
+            fault_period,
+            order_keys: pick(rng, &[1, 3, 10]),
             bulk: rng.u32(..25) == 0,
             single_active,
             one_consumer: !single_active && rng.u32(..10) == 0,
@@ -115,7 +124,8 @@ impl Simulation {
             }
             let fingerprint = Fingerprint { key: [key as u8; 12], body: 0 };
             let fingerprint = (self.rng.u32(..10) < self.scenario.keyed).then_some(fingerprint);
-            self.plan_publication(at, behaviour, fingerprint);
+            let order_key = (!self.one_in(12)).then_some(key % self.scenario.order_keys);
+            self.plan_publication(at, behaviour, fingerprint, order_key);
             if behaviour == Behaviour::Good && self.one_in(4) {
                 let body = self.one_in(4).into();
                 let later = millis(pick(&mut self.rng, &[0, 20, 500, latest]));
@@ -124,6 +134,7 @@ impl Simulation {
                     again,
                     behaviour,
                     fingerprint.map(|fingerprint| Fingerprint { body, ..fingerprint }),
+                    order_key,
                 );
             }
         }
@@ -147,6 +158,7 @@ impl Simulation {
         at: Time,
         behaviour: Behaviour,
         fingerprint: Option<Fingerprint>,
+        order_key: Option<usize>,
     ) {
         let body_bytes = match behaviour {
             Behaviour::TooLarge => MAX_RESPONSE_BYTES,
@@ -155,7 +167,9 @@ impl Simulation {
         };
         let (wire_bytes, unreadable) = (body_bytes + 50, behaviour == Behaviour::Unreadable);
         // Some were already taken and given back by other consumers.
-        let delivery_count = if self.fault_one_in(15) { self.rng.u32(1..10) } else { 0 };
+        let is_ordered = self.scenario.policy.is_ordered();
+        let delivery_count =
+            if !is_ordered && self.fault_one_in(15) { self.rng.u32(1..10) } else { 0 };
         let redelivered = delivery_count > 0;
         let meta = MessageMeta {
             fingerprint,
@@ -164,8 +178,10 @@ impl Simulation {
             unreadable,
             ..MessageMeta::default()
         };
-        let meta = MessageMeta { delivery_count, redelivered, ..meta };
-        let message = self.history.publish(behaviour);
+        let message = self.history.publish(behaviour, order_key.filter(|_| is_ordered));
+        let identity =
+            fingerprint.map_or(1000 + message as u64, |it| u64::from(it.key[0]) * 2 + it.body);
+        let meta = MessageMeta { delivery_count, redelivered, identity, ..meta };
         self.at(at, move |sim| sim.enqueue(Queued { message, meta }));
     }
 }

@@ -15,6 +15,7 @@ use crate::{
     calls::Call,
     gateway::{Driver, Gateway},
     history::History,
+    readers::ReaderTask,
     scenario::Scenario,
     store::Store,
     workers::{PollCall, Worker},
@@ -44,6 +45,7 @@ pub struct Simulation {
     pub workers: Vec<Worker>,
     pub calls: Vec<Call>,
     pub polls: Vec<PollCall>,
+    pub readers: Vec<ReaderTask>,
 }
 
 pub const fn millis(count: u64) -> Duration {
@@ -85,6 +87,7 @@ impl Simulation {
             workers: Vec::new(),
             calls: Vec::new(),
             polls: Vec::new(),
+            readers: Vec::new(),
         };
         sim.trace(format_args!("{:#?}", sim.scenario));
         sim.begin();

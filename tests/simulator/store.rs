@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use ackgate::{
     error::Error,
-    lease::{Event, KeyDigest, OnOutage, Record, RecordOp, RecordReply, Time},
+    lease::{Event, KeyDigest, OnOutage, Record, RecordOp, RecordReply, Time, order::Progress},
 };
 
 use crate::simulation::{Simulation, millis};
@@ -12,6 +12,10 @@ use crate::simulation::{Simulation, millis};
 #[derive(Default)]
 pub struct Store {
     pub records: BTreeMap<KeyDigest, Record>,
+    /// Of an ordered queue: its last reader, and what that has saved and when.
+    pub reader: Option<usize>,
+    pub window: u16,
+    pub progress: BTreeMap<u64, (Progress, Time)>,
 }
 
 impl Simulation {

@@ -4,6 +4,7 @@
 mod agreement;
 mod bound;
 mod format;
+mod order;
 mod rules;
 
 use std::{env, time::Duration};

@@ -86,6 +86,13 @@ impl Broker {
         declared
     }
 
+    /// Declares the dead-letter queue if it is missing. If that fails, the first copy tries again.
+    pub async fn prepare_dead_letter_queue(&self, queue: &str) {
+        if let Err(Error::NotFound(_)) = self.count(&names::dead_letter_queue(queue)).await {
+            self.declare_missing_target(queue, Target::DeadLetterQueue).await.ok();
+        }
+    }
+
     pub(in crate::broker) async fn await_saved(&self, name: &str) {
         while self.unsaved.get(name).is_some() {
             tokio::time::sleep(SAVED_AFTER / 50).await;

@@ -10,7 +10,7 @@ use std::{
 };
 
 use rustc_hash::FxHashMap;
-use tokio::sync::mpsc;
+use tokio::sync::{OwnedSemaphorePermit, mpsc};
 
 use super::Report;
 use crate::{
@@ -23,7 +23,7 @@ use crate::{
         republisher::{self, RepublishTask},
     },
     lease::{
-        ConsumerCommand, MessageMeta, Time,
+        ConsumerCommand, DeadLetterMode, MessageMeta, Time,
         order::{Effect, Event, LinkId, Loaded, Reader, SaveResult},
     },
     telemetry::{MessageFields, Meter, log_message_event},
@@ -95,6 +95,7 @@ struct Driver {
     republisher: Option<mpsc::UnboundedSender<RepublishTask>>,
     meter: Arc<Meter>,
     is_classic: bool,
+    _permit: OwnedSemaphorePermit,
 }
 
 /// False if the queue has a reader already.
@@ -103,6 +104,7 @@ pub(super) async fn start(gateway: &Arc<Gateway>, queue: &Arc<Queue>) -> Result<
     if let Some(fault) = gateway.store.fault().filter(|_| policy.needs_the_store()) {
         return Err(fault.into());
     }
+    let _permit = gateway.limits.readers.take(1)?;
     let Some(own) = gateway.broker.reader_channel(name).await? else { return Ok(false) };
     let is_classic = own.is_classic();
     let delivery_limit = match policy.delivery_limit {
@@ -117,6 +119,11 @@ pub(super) async fn start(gateway: &Arc<Gateway>, queue: &Arc<Queue>) -> Result<
         loaded => loaded?,
     };
     tracing::info!(queue = name, "this replica now reads an ordered queue");
+    if policy.dead_letter == DeadLetterMode::Queue {
+        // A key waits for its dead letter, and a queue that is declared only then is slow to take it.
+        let (broker, name) = (gateway.broker.clone(), name.clone());
+        gateway.lifecycle.spawn(async move { broker.prepare_dead_letter_queue(&name).await });
+    }
 
     let ((sender, inbox), (channel, commands)) =
         (mpsc::unbounded_channel(), mpsc::unbounded_channel());
@@ -142,6 +149,7 @@ pub(super) async fn start(gateway: &Arc<Gateway>, queue: &Arc<Queue>) -> Result<
         inbox,
         channel,
         is_classic,
+        _permit,
     };
     gateway.lifecycle.tasks.spawn(driver.run());
     Ok(true)

@@ -8,6 +8,7 @@ use super::{
     lines::{Entry, Lines, State},
     progress::SavedProgress,
 };
+use crate::error::Error;
 use crate::lease::{
     DeadReason, Destination, MessageEvent, Policy, Republish, RepublishResult, Time,
     disposition::Disposition, tags::DeliveryTags,
@@ -26,7 +27,8 @@ pub(super) struct Messages<M> {
     /// When a message last came or left.
     pub last_change: Time,
     policy: Arc<Policy>,
-    delivery_limit: u32,
+    /// `u32::MAX` is no limit.
+    pub delivery_limit: u32,
     /// Those in the state `Saving`.
     saving: Vec<Position>,
 }
@@ -43,10 +45,6 @@ impl<M: Clone> Messages<M> {
             delivery_limit,
             saving: Vec::new(),
         }
-    }
-
-    pub fn has_delivery_limit(&self) -> bool {
-        self.delivery_limit < u32::MAX
     }
 
     pub fn is_near_delivery_limit(&self, returns: u32) -> bool {
@@ -109,8 +107,34 @@ impl<M: Clone> Messages<M> {
         self.lines.set_state(position, State::Retrying { until: now + delay });
     }
 
+    /// Retries a key's first message now, or dead-letters it. Returns that message.
+    pub fn unblock(&mut self, key: &str, dead_letter: bool, now: Time) -> Result<M, Error> {
+        let position = self.lines.first_of(key).ok_or_else(|| {
+            Error::NotFound(format!("no message with the order key {key:?} has been read"))
+        })?;
+        let Entry { state, message, .. } = &self.lines[position];
+        let message = message.clone();
+        match state {
+            State::Waiting | State::Retrying { .. } if dead_letter => {
+                self.dead_letter(position, DeadReason::Operator, None, now)
+            }
+            State::Retrying { .. } => self.retry_now(position, now),
+            State::Waiting => {}
+            State::Out => {
+                let why = "a worker has that key's first message; pause the queue and release its \
+                           lease, or wait until it ends";
+                return Err(Error::Unsuitable(why.to_owned()));
+            }
+            State::Saving(_) | State::Copying(_) | State::CopyFailed { .. } => {
+                let why = "that key's first message is already settled, and is about to leave";
+                return Err(Error::Unsuitable(why.to_owned()));
+            }
+        }
+        Ok(message)
+    }
+
     /// Ends a retry's wait, also for the next reader.
-    pub fn retry_now(&mut self, position: Position, now: Time) {
+    fn retry_now(&mut self, position: Position, now: Time) {
         let Entry { meta, last_failure, .. } = &self.lines[position];
         let plan = Republish {
             failure: last_failure.clone(),
@@ -120,17 +144,19 @@ impl<M: Clone> Messages<M> {
         self.lines.set_state(position, State::Waiting);
     }
 
-    pub fn dead_letter(
+    fn dead_letter(
         &mut self,
         position: Position,
         reason: DeadReason,
         failure: Option<String>,
         now: Time,
     ) {
-        self.observe(position, MessageEvent::DeadLettered(reason));
         match self.lines[position].meta.dead_letter(reason, failure, &self.policy) {
             Disposition::Republish(plan) => self.republish(position, plan, now),
-            _ => self.settle(position, Progress::Rejected, now),
+            _ => {
+                self.observe(position, MessageEvent::DeadLettered(reason));
+                self.settle(position, Progress::Rejected, now);
+            }
         }
     }
 
@@ -183,7 +209,12 @@ impl<M: Clone> Messages<M> {
             return;
         };
         let why = match result {
-            RepublishResult::Confirmed => return self.remove(position, false, now),
+            RepublishResult::Confirmed => {
+                if let Destination::Dead(reason) = plan.to {
+                    self.observe(position, MessageEvent::DeadLettered(reason));
+                }
+                return self.remove(position, false, now);
+            }
             RepublishResult::Delayed(_) => return,
             RepublishResult::Failed(why) => why,
             RepublishResult::Unfit => "its headers leave no room for a copy".to_owned(),

@@ -6,6 +6,7 @@
 
 mod counts;
 mod event;
+mod lifetime;
 mod lines;
 mod links;
 mod messages;
@@ -19,6 +20,7 @@ use std::{sync::Arc, time::Duration};
 
 use self::{
     counts::Counts,
+    lifetime::Lifetime,
     lines::{Entry, State},
     links::{Fetch, Links},
     messages::Messages,
@@ -33,8 +35,7 @@ pub use self::{
     view::BlockedKey,
 };
 use super::{
-    BrokerAck, DeadReason, Event as SessionEvent, MessageMeta, Policy, QueueCount, RepublishResult,
-    Time,
+    BrokerAck, Event as SessionEvent, MessageMeta, Policy, QueueCount, RepublishResult, Time,
 };
 use crate::error::Error;
 
@@ -46,12 +47,6 @@ pub type Amend<M> = fn(&M, MessageMeta, Option<&str>) -> M;
 
 /// How often a reader looks for other consumers of its queue.
 const COUNT_INTERVAL: Duration = Duration::from_secs(2);
-/// How long a reader that is stopping waits for keyed messages, whose claims outlast it anyway.
-const STOP_WAIT: Duration = Duration::from_millis(750);
-/// A reader stops this long before the broker's consumer timeout would close its channel.
-const BEFORE_TIMEOUT: Duration = Duration::from_secs(30);
-/// How long a reader with no session keeps its messages, where returning them costs nothing.
-const LINGER: Duration = Duration::from_secs(10);
 
 pub struct Reader<M> {
     policy: Arc<Policy>,
@@ -64,19 +59,7 @@ pub struct Reader<M> {
     overflow: Option<Overflow>,
     /// Until it consumes, the widest window that any earlier reader may have had.
     window: u16,
-    unused_since: Option<Time>,
-    phase: Phase,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Phase {
-    Running,
-    /// It hands nothing out, and waits for what is out until `deadline` at the latest.
-    Stopping {
-        since: Time,
-        deadline: Time,
-    },
-    Stopped,
+    lifetime: Lifetime,
 }
 
 impl<M: Clone> Reader<M> {
@@ -98,8 +81,7 @@ impl<M: Clone> Reader<M> {
             stalls: Stalls::default(),
             overflow: None,
             window: loaded.window.max(policy.look_ahead as u16),
-            unused_since: Some(now),
-            phase: Phase::Running,
+            lifetime: Lifetime::new(policy.consumer_timeout, now),
             policy,
         }
     }
@@ -127,9 +109,9 @@ impl<M: Clone> Reader<M> {
             Event::Request(link, request) => self.requested(link, request, now),
             Event::Detach(link) => {
                 self.links.detach(link).into_iter().for_each(|one| self.messages.requeue(one));
-                self.unused_since = self.links.is_empty().then_some(now);
+                self.lifetime.unused_since = self.links.is_empty().then_some(now);
             }
-            Event::Drain => self.begin_stopping(Time::MAX, now),
+            Event::Drain => self.lifetime.begin_stopping(None, now),
             Event::Abort => self.stop(&SessionEvent::Moved),
         }
     }
@@ -138,9 +120,11 @@ impl<M: Clone> Reader<M> {
     pub fn advance(&mut self, now: Time) -> Vec<Effect<M>> {
         if !self.has_stopped() {
             self.messages.run_timers(now);
-            self.stop_if_due(now);
         }
-        if self.phase == Phase::Running {
+        if self.lifetime.is_over(&self.messages, self.overflow.as_ref(), now) {
+            self.stop(&SessionEvent::Moved);
+        }
+        if self.is_running() {
             self.hand_out();
             self.update_stall(now);
             if self.count_due(now).is_some_and(|due| due <= now) {
@@ -150,7 +134,7 @@ impl<M: Clone> Reader<M> {
         }
         let Messages { saved, tags, effects, .. } = &mut self.messages;
         let mut effects = std::mem::take(effects);
-        if self.phase != Phase::Stopped {
+        if !self.lifetime.has_stopped() {
             if self.takeover.is_done() && self.overflow.is_none() {
                 saved.delete_due(now);
             }
@@ -164,26 +148,21 @@ impl<M: Clone> Reader<M> {
 
     /// When to call [`Self::advance`] again, if no event comes first.
     pub fn next_wake(&self, now: Time) -> Option<Time> {
-        let ends = match self.phase {
-            Phase::Running => [self.stop_due(), self.count_due(now)],
-            Phase::Stopping { since, deadline } => {
-                [Some(since + STOP_WAIT), Some(deadline).filter(|at| *at < Time::MAX)]
-            }
-            Phase::Stopped => return None,
-        };
+        let ends = self.lifetime.wakes(&self.messages, self.overflow.as_ref());
+        let count = self.count_due(now).filter(|_| self.is_running());
         let Messages { lines, saved, .. } = &self.messages;
-        let others = [lines.next_timer().map(|(at, _)| at), saved.next_wake()];
+        let others = [lines.next_timer().map(|(at, _)| at), saved.next_wake(), count];
         ends.into_iter().chain(others).flatten().filter(|at| *at > now).min()
     }
 
     /// The caller must then close the channel, and release the lock after that.
     pub fn has_stopped(&self) -> bool {
-        self.phase == Phase::Stopped
+        self.lifetime.has_stopped()
     }
 
     /// Whether it takes new links.
     pub fn is_running(&self) -> bool {
-        self.phase == Phase::Running
+        self.lifetime.is_running()
     }
 
     // For operators
@@ -210,28 +189,7 @@ impl<M: Clone> Reader<M> {
 
     /// Retries a key's first message now, or dead-letters it. Returns that message.
     pub fn unblock(&mut self, key: &str, dead_letter: bool, now: Time) -> Result<M, Error> {
-        let position = self.messages.lines.first_of(key).ok_or_else(|| {
-            Error::NotFound(format!("no message with the order key {key:?} has been read"))
-        })?;
-        let Entry { state, message, .. } = &self.messages.lines[position];
-        let message = message.clone();
-        match state {
-            State::Waiting | State::Retrying { .. } if dead_letter => {
-                self.messages.dead_letter(position, DeadReason::Operator, None, now)
-            }
-            State::Retrying { .. } => self.messages.retry_now(position, now),
-            State::Waiting => {}
-            State::Out => {
-                let why = "a worker has that key's first message; pause the queue and release its \
-                           lease, or wait until it ends";
-                return Err(Error::Unsuitable(why.to_owned()));
-            }
-            State::Saving(_) | State::Copying(_) | State::CopyFailed { .. } => {
-                let why = "that key's first message is already settled, and is about to leave";
-                return Err(Error::Unsuitable(why.to_owned()));
-            }
-        }
-        Ok(message)
+        self.messages.unblock(key, dead_letter, now)
     }
 
     // The broker
@@ -261,7 +219,7 @@ impl<M: Clone> Reader<M> {
             self.stalls.saw_consumers(count.consumers, now, &mut self.messages.effects);
         }
         let look_ahead = self.policy.look_ahead as u16;
-        if self.phase == Phase::Running
+        if self.is_running()
             && let Some(window) = self.takeover.counted(count, look_ahead, self.window)
         {
             self.window = window;
@@ -287,7 +245,7 @@ impl<M: Clone> Reader<M> {
 
     fn attach(&mut self, link: LinkId) {
         self.links.attach(link);
-        self.unused_since = None;
+        self.lifetime.unused_since = None;
         if self.has_stopped() {
             self.links.tell(link, SessionEvent::Moved);
         } else if let Some(stall) = self.stalls.current() {
@@ -380,46 +338,8 @@ impl<M: Clone> Reader<M> {
         }
     }
 
-    // Stopping
-
-    fn timeout_at(&self) -> Option<Time> {
-        Some(self.messages.lines.oldest_arrival()? + self.policy.consumer_timeout)
-    }
-
-    fn timeout_margin(&self) -> Duration {
-        BEFORE_TIMEOUT.min(self.policy.consumer_timeout / 4)
-    }
-
-    fn stop_due(&self) -> Option<Time> {
-        // Each stop counts against the delivery limit of every message that the reader holds.
-        let is_free = self.waiting() == 0 || !self.messages.has_delivery_limit();
-        let unused = self.unused_since.filter(|_| is_free).map(|since| since + LINGER);
-        let overflow = self.overflow.as_ref().and_then(|it| it.stop_at(&self.messages));
-        let timeout = self.timeout_at().map(|at| at - self.timeout_margin());
-        [unused, overflow, timeout].into_iter().flatten().min()
-    }
-
-    fn begin_stopping(&mut self, deadline: Time, now: Time) {
-        if self.phase == Phase::Running {
-            self.phase = Phase::Stopping { since: now, deadline };
-        }
-    }
-
-    fn stop_if_due(&mut self, now: Time) {
-        if self.stop_due().is_some_and(|due| due <= now) {
-            self.begin_stopping(now + self.timeout_margin() * 3 / 4, now);
-        }
-        let Phase::Stopping { since, deadline } = self.phase else { return };
-        let Messages { lines, saved, .. } = &self.messages;
-        let is_finished = lines.out() + lines.leaving() == 0 && saved.is_all_saved();
-        let has_waited = since + STOP_WAIT <= now && lines.unkeyed_out() == 0;
-        if is_finished || has_waited || deadline <= now {
-            self.stop(&SessionEvent::Moved);
-        }
-    }
-
     fn stop(&mut self, last: &SessionEvent<M>) {
-        self.phase = Phase::Stopped;
+        self.lifetime.stop();
         self.links.tell_all(last);
     }
 }

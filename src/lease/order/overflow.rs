@@ -29,7 +29,7 @@ impl Overflow {
         let has_made_room = lines.len() * 2 <= self.held_before;
         // With nothing before it, only other queues can make room, so each try waits longer.
         let wait = if self.held_before == 0 { 1 << self.returns.min(8) } else { 0 };
-        (is_idle && has_made_room && !messages.is_near_delivery_limit(self.returns + 1))
+        (is_idle && has_made_room && self.returns < messages.delivery_limit)
             .then(|| self.since + Duration::from_secs(wait))
     }
 }

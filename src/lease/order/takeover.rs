@@ -91,3 +91,49 @@ impl<M> Takeover<M> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::lease::{MessageMeta, order::lines::State};
+
+    fn entry(message: char, delivery_count: u32) -> Entry<char> {
+        let meta = MessageMeta { delivery_count, ..MessageMeta::default() };
+        let (key, last_failure, state) = (None, None, State::Waiting);
+        Entry { tag: 0, key, meta, last_failure, message, arrived: Time::ZERO, state }
+    }
+
+    fn waiting() -> Takeover<char> {
+        Takeover::Waiting { since: Time::ZERO, other_consumers: 0 }
+    }
+
+    #[test]
+    fn the_window_covers_what_an_earlier_reader_may_have_returned() {
+        for (ready, consumers, last_window, expected) in [
+            (500, 1, 10, None),
+            (500, 0, 10, Some(10)),
+            (500, 0, 100, Some(100)),
+            (50, 0, 100, Some(50)),
+            (0, 0, 100, Some(10)),
+        ] {
+            let count = QueueCount { ready, consumers };
+            assert_eq!(waiting().counted(count, 10, last_window), expected);
+        }
+    }
+
+    #[test]
+    fn returned_messages_are_sorted_once_the_last_has_come() {
+        // The queue's length, and how often each message has returned, in the order of arrival.
+        for (ready, returns, expected) in
+            [(4, [1, 1, 2, 2], "cdab"), (99, [1, 1, 2, 0], "cabd"), (99, [1, 1, 2, 2], "")]
+        {
+            let mut takeover = waiting();
+            takeover.counted(QueueCount { ready, consumers: 0 }, 10, 10);
+            ('a'..)
+                .zip(returns)
+                .for_each(|(name, count)| drop(takeover.arrived(entry(name, count))));
+            let sorted: String = takeover.finish().iter().map(|entry| entry.message).collect();
+            assert_eq!(sorted, expected);
+        }
+    }
+}

@@ -330,7 +330,10 @@ impl<M: Clone> Table<M> {
                     }
                     Destination::Retry(_) => MessageEvent::Deferred,
                 };
-                self.observe(serial, event, cx);
+                // The reader of an ordered queue has yet to make the dead letter, and reports it then.
+                if !(cx.policy.is_ordered() && matches!(plan.to, Destination::Dead(_))) {
+                    self.observe(serial, event, cx);
+                }
                 self.dispose(serial, Disposition::Ack, cx);
             }
             RepublishResult::Unfit => {

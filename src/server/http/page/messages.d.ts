@@ -17,6 +17,25 @@ interface Queue {
   rates: { delivered: number; acked: number; retried: number; dead_lettered: number };
   consumers: Consumer[];
   consumer_count: number;
+  order: Order | null;
+}
+
+interface Order {
+  reader: string;
+  waiting: number;
+  look_ahead: number;
+  blocked_keys: BlockedKey[];
+  blocked_key_count: number;
+  warning: string;
+}
+
+interface BlockedKey {
+  order_key: string;
+  waiting: number;
+  reason: string;
+  message_id: string;
+  attempt: number;
+  last_failure: string;
 }
 
 interface Consumer {
@@ -67,4 +86,4 @@ interface LetterPage {
 }
 
 /** A queue as it was at one moment, in milliseconds. */
-type Sample = Omit<Queue, "consumers"> & { at: number };
+type Sample = Omit<Queue, "consumers" | "order"> & { at: number };

@@ -71,6 +71,7 @@ export function queueView(queue, samples, leases) {
       card("Clients", clients(queue)),
       card("Oldest leases", oldest(leases)),
     ),
+    ...(queue.order ? [card("Blocked keys", blockedKeys(queue.queue, queue.order))] : []),
   ];
 }
 
@@ -107,6 +108,29 @@ function oldest(leases) {
   return table(["Message", "Client", "Attempt", "Held for", ""], rows);
 }
 
+/** @param {string} queue @param {Order} order */
+function blockedKeys(queue, { reader, waiting, look_ahead, blocked_keys, warning }) {
+  const rows = blocked_keys.map((key) => [
+    key.order_key,
+    number(key.waiting),
+    key.message_id || "no ID",
+    String(key.attempt),
+    key.last_failure ? `${key.reason}; it last failed with: ${key.last_failure}` : key.reason,
+    [
+      button("Retry now", key.order_key, () => unblock(queue, key, false)),
+      button("Dead-letter", key.order_key, () => unblock(queue, key, true)),
+    ],
+  ]);
+  const headings = ["Order key", "Behind it", "First message", "Attempt", "Why", ""];
+  return h(
+    "div",
+    {},
+    warning !== "" && h("p", { class: "bad" }, `It may be out of order: ${warning}.`),
+    rows.length ? table(headings, rows) : empty("No key is blocked."),
+    empty(`${reader} reads it, and ${number(waiting)} of at most ${number(look_ahead)} wait there.`),
+  );
+}
+
 /** @param {unknown} error */
 const failed = (error) => ask("That did not work", false, h("p", { class: "bad" }, reason(error)));
 
@@ -115,6 +139,15 @@ async function setPaused({ queue, paused }) {
   const effect = h("p", {}, "No replica hands out its messages until you resume it.");
   if (paused || (await ask(`Pause ${queue}?`, "Pause", effect))) {
     await call("set-paused", { queue, paused: !paused }).catch(failed);
+  }
+}
+
+/** @param {string} queue @param {BlockedKey} key @param {boolean} dead_letter */
+async function unblock(queue, { order_key }, dead_letter) {
+  const effect = h("p", {}, "The key moves on without it. A redrive puts it behind the others.");
+  const question = `Dead-letter the first message of ${order_key}?`;
+  if (!dead_letter || (await ask(question, "Dead-letter", effect))) {
+    await call("unblock-key", { queue, order_key, dead_letter }).catch(failed);
   }
 }
 

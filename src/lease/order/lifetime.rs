@@ -1,0 +1,102 @@
+//! When a reader stops. All that it holds then goes back to the broker together.
+
+use std::time::Duration;
+
+use super::{messages::Messages, overflow::Overflow};
+use crate::lease::Time;
+
+/// How long a reader that is stopping waits for keyed messages, whose claims outlast it anyway.
+const STOP_WAIT: Duration = Duration::from_millis(750);
+/// A reader stops this long before the broker's consumer timeout would close its channel.
+const BEFORE_TIMEOUT: Duration = Duration::from_secs(30);
+/// How long a reader with no session keeps its messages, where returning them costs nothing.
+const LINGER: Duration = Duration::from_secs(10);
+
+pub(super) struct Lifetime {
+    phase: Phase,
+    /// The broker's.
+    consumer_timeout: Duration,
+    /// Since when it has had no session.
+    pub unused_since: Option<Time>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Phase {
+    Running,
+    /// It hands nothing out, and waits for what is out. With no deadline, draining ends the wait.
+    Stopping {
+        since: Time,
+        deadline: Option<Time>,
+    },
+    Stopped,
+}
+
+impl Lifetime {
+    pub fn new(consumer_timeout: Duration, now: Time) -> Self {
+        Self { phase: Phase::Running, consumer_timeout, unused_since: Some(now) }
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.phase == Phase::Running
+    }
+
+    pub fn has_stopped(&self) -> bool {
+        self.phase == Phase::Stopped
+    }
+
+    pub fn begin_stopping(&mut self, deadline: Option<Time>, now: Time) {
+        if self.is_running() {
+            self.phase = Phase::Stopping { since: now, deadline };
+        }
+    }
+
+    pub fn stop(&mut self) {
+        self.phase = Phase::Stopped;
+    }
+
+    /// Begins stopping if that is due, and says whether the reader must stop now.
+    pub fn is_over<M: Clone>(
+        &mut self,
+        messages: &Messages<M>,
+        overflow: Option<&Overflow>,
+        now: Time,
+    ) -> bool {
+        if self.stop_due(messages, overflow).is_some_and(|due| due <= now) {
+            self.begin_stopping(Some(now + self.margin() * 3 / 4), now);
+        }
+        let Phase::Stopping { since, deadline } = self.phase else { return false };
+        let Messages { lines, saved, .. } = messages;
+        let is_finished = lines.out() + lines.leaving() == 0 && saved.is_all_saved();
+        let has_waited = since + STOP_WAIT <= now && lines.unkeyed_out() == 0;
+        is_finished || has_waited || deadline.is_some_and(|deadline| deadline <= now)
+    }
+
+    pub fn wakes<M: Clone>(
+        &self,
+        messages: &Messages<M>,
+        overflow: Option<&Overflow>,
+    ) -> [Option<Time>; 2] {
+        match self.phase {
+            Phase::Running => [self.stop_due(messages, overflow), None],
+            Phase::Stopping { since, deadline } => [Some(since + STOP_WAIT), deadline],
+            Phase::Stopped => [None, None],
+        }
+    }
+
+    fn margin(&self) -> Duration {
+        BEFORE_TIMEOUT.min(self.consumer_timeout / 4)
+    }
+
+    fn stop_due<M: Clone>(
+        &self,
+        messages: &Messages<M>,
+        overflow: Option<&Overflow>,
+    ) -> Option<Time> {
+        // Each stop counts against the delivery limit of every message that the reader holds.
+        let is_free = messages.tags.unsettled() == 0 || messages.delivery_limit == u32::MAX;
+        let unused = self.unused_since.filter(|_| is_free).map(|since| since + LINGER);
+        let oldest = messages.lines.oldest_arrival();
+        let timeout = oldest.map(|arrived| arrived + self.consumer_timeout - self.margin());
+        [unused, overflow.and_then(|it| it.stop_at(messages)), timeout].into_iter().flatten().min()
+    }
+}
