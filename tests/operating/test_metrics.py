@@ -145,8 +145,9 @@ def test_each_alert_passes_its_promtool_test_and_has_a_runbook_section():
         assert f"## {rule['alert']}\n" in (ROOT / "docs/runbook.md").read_text()
 
 
-def test_every_metric_that_is_named_exists_and_is_documented(vhost, orders, gateway, client):
-    client.subscribe(orders)
+def test_every_metric_that_is_named_exists_and_is_documented(orders, start_gateway):
+    gateway = start_gateway(defaults={"order_key": "queue"})
+    gateway.client.subscribe(orders)
     found = eventually(lambda: of_orders("queue_depth") in (seen := metrics(gateway)) and seen)
     served = {name.partition("{")[0] for name in found}
 

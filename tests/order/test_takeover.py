@@ -6,7 +6,15 @@ from harness.api import DISCARD, LATE, OK, REJECT, ids, pb
 from harness.checks import assert_quiet
 from harness.proxy import Proxy
 from harness.waiting import eventually
-from order.support import ORDER_BLOCKED, by_account, events, finish, lose_after_reading, publish, take
+from order.support import (
+    ORDER_BLOCKED,
+    by_account,
+    events,
+    finish,
+    lose_after_reading,
+    publish,
+    take,
+)
 
 
 def become_reader(gateway, queue):
