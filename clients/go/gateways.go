@@ -31,6 +31,11 @@ func transient(err error) bool {
 	}
 }
 
+// isRefusal reports whether a working gateway said no, so that a call is not tried again.
+func isRefusal(err error) bool {
+	return !errors.Is(err, ErrClosed) && (!transient(err) || status.Code(err) == codes.ResourceExhausted)
+}
+
 // isStopping reports whether the gateway said no because it is draining.
 func isStopping(err error) bool {
 	return status.Code(err) == codes.Unavailable && strings.Contains(err.Error(), "gateway is stopping")
@@ -142,29 +147,42 @@ func (g *gateways) orClosed(err error) error {
 	return err
 }
 
+// tryCall makes one call at the current address, and fails over if another gateway could do better.
+// It reports whether the call may be tried again.
+func (g *gateways) tryCall(ctx context.Context, timeout time.Duration, try func(context.Context, *endpoint) error) (retry bool, err error) {
+	endpoint, onEndpoint, done := g.use(ctx)
+	limited, cancel := context.WithTimeout(onEndpoint, timeout)
+	err = g.orClosed(try(limited, endpoint))
+	cancel()
+	done()
+	retry = err != nil && transient(err) && !isRefusal(err)
+	if retry && ctx.Err() == nil {
+		g.failOver(endpoint, isStopping(err))
+	}
+	return retry, err
+}
+
 // call tries across the addresses until the deadline. Each try gets wait as extra time, for a long poll.
 func (g *gateways) call(ctx context.Context, deadline time.Time, wait time.Duration, try func(context.Context, *endpoint) error) error {
 	untilDeadline, cancel := context.WithDeadline(ctx, deadline)
 	defer cancel()
 	for backoff := g.backoff(maxPause); ; {
-		endpoint, onEndpoint, done := g.use(untilDeadline)
-		limited, cancel := context.WithTimeout(onEndpoint, callTryTimeout+wait)
-		err := g.orClosed(try(limited, endpoint))
-		cancel()
-		done()
-		if err == nil || !transient(err) || status.Code(err) == codes.ResourceExhausted {
+		retry, err := g.tryCall(ctx, min(callTryTimeout+wait, time.Until(deadline)), try)
+		if !retry {
 			return err
-		}
-		if ctx.Err() == nil {
-			g.failOver(endpoint, isStopping(err))
 		}
 		if !backoff.pause(untilDeadline, isStopping(err)) {
-			if ctx.Err() != nil {
-				return fmt.Errorf("%w, after: %w", context.Cause(ctx), err)
-			}
-			return err
+			return withCause(ctx, err)
 		}
 	}
+}
+
+// withCause adds why the caller's context ended, if it has, to the error of the last try.
+func withCause(ctx context.Context, err error) error {
+	if ctx.Err() != nil {
+		return fmt.Errorf("%w, after: %w", context.Cause(ctx), err)
+	}
+	return err
 }
 
 func (g *gateways) close() {

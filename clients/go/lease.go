@@ -50,6 +50,7 @@ func newLease(owner leaseOwner, queue string, delivery *pb.Delivery) *lease {
 		Redelivered: delivery.Redelivered,
 		LastFailure: delivery.LastFailure,
 		DedupKey:    delivery.DedupKey,
+		OrderKey:    delivery.OrderKey,
 		lease:       l,
 	}
 	return l

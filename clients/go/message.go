@@ -24,6 +24,8 @@ type Message struct {
 	LastFailure string
 	// DedupKey is what the message is de-duplicated by; empty if it is not.
 	DedupKey string
+	// OrderKey is shared by messages that come one at a time, in order; empty if it has none.
+	OrderKey string
 
 	lease *lease
 }

@@ -1,6 +1,7 @@
 package ackgate
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -14,6 +15,8 @@ import (
 const (
 	maxPublications = 1000
 	maxPublishBytes = 16 << 20
+	// The gateway starts messages for 5 s, and may then wait 10 s for the last confirm.
+	orderedTryTimeout = 20 * time.Second
 )
 
 // A PublishOutcome says what the broker did with a message.
@@ -28,6 +31,8 @@ const (
 	PublishRefused PublishOutcome = "refused"
 	// PublishUnknown means that it may or may not have arrived. Send it again under the same ID.
 	PublishUnknown PublishOutcome = "unknown"
+	// PublishNotSent means that a [WithOrdered] publish stopped before this message.
+	PublishNotSent PublishOutcome = "not_sent"
 )
 
 var publishOutcomes = map[pb.PublishOutcome]PublishOutcome{
@@ -43,8 +48,20 @@ type PublishResult struct {
 	Detail    string
 }
 
-func (r PublishResult) unknown() bool     { return r.Outcome == PublishUnknown }
+func (r PublishResult) decided() bool {
+	return r.Outcome != PublishUnknown && r.Outcome != PublishNotSent
+}
 func (r PublishResult) unconfirmed() bool { return r.Outcome != PublishConfirmed }
+
+func (r *PublishResult) record(answer *pb.PublishResult) {
+	switch {
+	case answer.Outcome != pb.PublishOutcome_PUBLISH_OUTCOME_NOT_SENT:
+		r.Outcome = cmp.Or(publishOutcomes[answer.Outcome], PublishUnknown)
+	case r.Outcome == PublishUnknown:
+		return // It stays unknown, since an earlier try may have sent it.
+	}
+	r.Detail = answer.Detail
+}
 
 // A PublishError says that the broker did not confirm every message.
 type PublishError struct {
@@ -68,11 +85,17 @@ func (e *PublishError) Unwrap() error { return e.Err }
 // A PublishOption changes a default of one call.
 type PublishOption func(*publishSettings)
 
-type publishSettings struct{ allowUnroutable bool }
+type publishSettings struct{ allowUnroutable, ordered bool }
 
 // WithAllowUnroutable confirms a message that no queue takes.
 func WithAllowUnroutable() PublishOption {
 	return func(s *publishSettings) { s.allowUnroutable = true }
+}
+
+// WithOrdered never lets a later message overtake an earlier one that is sent again, and sends
+// nothing after a message that is refused or unroutable.
+func WithOrdered() PublishOption {
+	return func(s *publishSettings) { s.ordered = true }
 }
 
 // Publish returns the message's ID once the broker has confirmed it, or a [*PublishError].
@@ -84,12 +107,16 @@ func (c *Client) Publish(ctx context.Context, p Publication, options ...PublishO
 	return ids[0], nil
 }
 
-// PublishBatch publishes in order and returns the IDs, or a [*PublishError] unless the broker
+// PublishBatch publishes a list and returns the IDs, or a [*PublishError] unless the broker
 // confirmed every message. A request that is refused outright has a plain error.
 func (c *Client) PublishBatch(ctx context.Context, batch []Publication, options ...PublishOption) (messageIDs []string, err error) {
 	var settings publishSettings
 	for _, option := range options {
 		option(&settings)
+	}
+	send, unsent := c.send, PublishUnknown
+	if settings.ordered {
+		send, unsent = c.sendInOrder, PublishNotSent
 	}
 	encoded := make([]*pb.Publication, len(batch))
 	results := make([]PublishResult, len(batch))
@@ -97,25 +124,25 @@ func (c *Client) PublishBatch(ctx context.Context, batch []Publication, options 
 		if encoded[i], err = batch[i].encode(); err != nil {
 			return nil, fmt.Errorf("ackgate: message %d: %w", i, err)
 		}
-		results[i] = PublishResult{MessageID: encoded[i].Message.MessageId, Outcome: PublishUnknown}
+		results[i] = PublishResult{MessageID: encoded[i].Message.MessageId, Outcome: unsent}
 		messageIDs = append(messageIDs, results[i].MessageID)
 	}
 
 	for start, end := 0, 0; start < len(batch); start = end {
 		end = start + chunkLength(encoded[start:])
-		err = c.publish(ctx, encoded[start:end], results[start:end], settings)
-		// This chunk has timed out, and each later one would take as long to fail.
-		if err != nil || slices.ContainsFunc(results[start:end], PublishResult.unknown) {
+		var finished bool
+		// A later chunk would overtake this one, or take as long to time out.
+		if finished, err = send(ctx, encoded[start:end], results[start:end], settings); !finished {
 			break
 		}
 	}
 
 	// Return a plain error only if nothing was published. Otherwise the caller needs the results.
-	if err != nil && !transient(err) && !slices.ContainsFunc(results, func(r PublishResult) bool { return !r.unknown() }) {
+	if err != nil && !transient(err) && !slices.ContainsFunc(results, PublishResult.decided) {
 		return nil, fmt.Errorf("publishing: %w", err)
 	}
 	for i := range results {
-		if err != nil && results[i].unknown() {
+		if err != nil && !results[i].decided() {
 			results[i].Detail = err.Error()
 		}
 	}
@@ -136,36 +163,84 @@ func chunkLength(publications []*pb.Publication) int {
 	return len(publications)
 }
 
-// publish sends the messages whose result is unknown, until none is or the time is up.
-func (c *Client) publish(ctx context.Context, publications []*pb.Publication, results []PublishResult, settings publishSettings) error {
+// send sends the messages whose result is unknown, and reports whether each had an answer in time.
+func (c *Client) send(ctx context.Context, publications []*pb.Publication, results []PublishResult, settings publishSettings) (bool, error) {
 	deadline := time.Now().Add(c.gateways.timeout)
 	untilDeadline, cancel := context.WithDeadline(ctx, deadline)
 	defer cancel()
 	// Each try may put a copy in the queue, so pause after every one, at any address.
 	for backoff := (&backoff{addresses: 1, longest: maxPause}); ; {
-		request := &pb.PublishRequest{AllowUnroutable: settings.allowUnroutable}
-		var sent []*PublishResult
-		for i, publication := range publications {
-			if results[i].unknown() {
-				request.Publications = append(request.Publications, publication)
-				sent = append(sent, &results[i])
-			}
+		if err := c.gateways.call(ctx, deadline, 0, publishUndecided(publications, results, settings)); err != nil {
+			return false, err
 		}
-		err := c.gateways.call(ctx, deadline, 0, func(ctx context.Context, gateway *endpoint) error {
-			response, err := gateway.Publish(ctx, request)
-			for i, result := range response.GetResults()[:min(len(sent), len(response.GetResults()))] {
-				sent[i].Detail = result.Detail
-				if outcome, known := publishOutcomes[result.Outcome]; known {
-					sent[i].Outcome = outcome
-				}
-			}
-			return err
-		})
-		if err != nil || !slices.ContainsFunc(results, PublishResult.unknown) {
-			return err
+		if !slices.ContainsFunc(results, func(r PublishResult) bool { return !r.decided() }) {
+			return true, nil
 		}
 		if !backoff.pause(untilDeadline, false) {
-			return context.Cause(ctx)
+			return false, context.Cause(ctx)
 		}
+	}
+}
+
+// sendInOrder reports whether every message was confirmed. Each confirm restarts the timeout.
+func (c *Client) sendInOrder(ctx context.Context, publications []*pb.Publication, results []PublishResult, settings publishSettings) (bool, error) {
+	for {
+		if confirmed, err := c.confirmFirst(ctx, publications, results, settings); !confirmed {
+			return false, err
+		}
+		next := slices.IndexFunc(results, PublishResult.unconfirmed)
+		if next < 0 {
+			return true, nil
+		}
+		publications, results = publications[next:], results[next:]
+		// One was refused or unroutable, or an older gateway ignored the option and went on.
+		if slices.ContainsFunc(results, PublishResult.decided) {
+			return false, nil
+		}
+	}
+}
+
+// confirmFirst sends the messages until the first is confirmed, and reports whether it was. The
+// deadline does not end a try, since the gateway may be confirming messages in it.
+func (c *Client) confirmFirst(ctx context.Context, publications []*pb.Publication, results []PublishResult, settings publishSettings) (bool, error) {
+	untilDeadline, cancel := context.WithTimeout(ctx, c.gateways.timeout)
+	defer cancel()
+	afterError, afterAnswer := c.gateways.backoff(maxPause), &backoff{addresses: 1, longest: maxPause}
+	for {
+		retry, err := c.gateways.tryCall(ctx, orderedTryTimeout, publishUndecided(publications, results, settings))
+		if err != nil && !isRefusal(err) {
+			for i := range results {
+				results[i].Outcome, results[i].Detail = PublishUnknown, err.Error()
+			}
+		}
+		switch {
+		case err != nil:
+			if !retry || !afterError.pause(untilDeadline, isStopping(err)) {
+				return false, withCause(ctx, err)
+			}
+		case slices.ContainsFunc(results, PublishResult.decided):
+			return !results[0].unconfirmed(), nil
+		case !afterAnswer.pause(untilDeadline, false):
+			return false, context.Cause(ctx)
+		}
+	}
+}
+
+// publishUndecided returns a try that sends the messages with no final result, and records the answers.
+func publishUndecided(publications []*pb.Publication, results []PublishResult, settings publishSettings) func(context.Context, *endpoint) error {
+	request := &pb.PublishRequest{AllowUnroutable: settings.allowUnroutable, Ordered: settings.ordered}
+	var sent []*PublishResult
+	for i, publication := range publications {
+		if !results[i].decided() {
+			request.Publications = append(request.Publications, publication)
+			sent = append(sent, &results[i])
+		}
+	}
+	return func(ctx context.Context, gateway *endpoint) error {
+		response, err := gateway.Publish(ctx, request)
+		for i, answer := range response.GetResults()[:min(len(sent), len(response.GetResults()))] {
+			sent[i].record(answer)
+		}
+		return err
 	}
 }

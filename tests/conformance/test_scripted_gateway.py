@@ -34,6 +34,7 @@ class ScriptedGateway(rpc.GatewayServiceServicer):
         subscribed = pb.Subscribed(prefetch=10, heartbeat_interval={"seconds": 60})
         yield pb.ConsumeResponse(subscribed=subscribed)
         yield pb.ConsumeResponse(notice={"state": pb.STREAM_STATE_ISOLATING, "detail": "alone"})
+        yield pb.ConsumeResponse(notice={"state": pb.STREAM_STATE_ORDER_BLOCKED, "detail": "a key"})
         yield pb.ConsumeResponse(notice={"state": pb.STREAM_STATE_BLOCKED, "detail": "an alarm"})
         for _ in requests:
             pass
@@ -77,7 +78,14 @@ def test_running_a_suspect_alone_is_no_warning(driver, scripted):
     driver.await_log("an alarm")
 
     assert not is_warning(driver, "ISOLATING")
-    assert is_warning(driver, "BLOCKED")
+    assert is_warning(driver, "an alarm")
+
+
+def test_a_blocked_order_is_a_warning(driver, scripted):
+    driver.consume("orders")
+    driver.await_log("an alarm")
+
+    assert is_warning(driver, "ORDER_BLOCKED")
 
 
 def test_a_process_has_one_id_that_its_host_and_number_do_not_decide(driver, scripted):

@@ -105,3 +105,8 @@ def test_a_publish_error_survives_a_trip_between_processes():
     copy = pickle.loads(pickle.dumps(error))
 
     assert str(copy) == "1 of 1 messages not confirmed; 'm0' is refused: the queue is full"
+
+
+def test_a_test_message_has_an_order_key_only_if_given() -> None:
+    assert testing.message().order_key == ""
+    assert testing.message(order_key="account-7").order_key == "account-7"

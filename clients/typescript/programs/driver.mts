@@ -104,7 +104,7 @@ async function execute(command: Command): Promise<object | void> {
       return { outcome: await messages.get(command.lease_id)!.extend(ms(command.lease_duration)) };
     case "publish": {
       const list = command.messages.map(toPublication);
-      const options = { allowUnroutable: command.allow_unroutable };
+      const options = { allowUnroutable: command.allow_unroutable, ordered: command.ordered };
       if (list.length === 1) return { message_ids: [await client.publish(list[0]!, options)] };
       return { message_ids: await client.publish(list, options) };
     }

@@ -60,6 +60,7 @@ export interface Command {
   wait?: number;
   messages: Outgoing[];
   allow_unroutable?: boolean;
+  ordered?: boolean;
   arguments?: Table;
   bindings?: { exchange: string; exchange_type?: string; routing_key?: string }[];
 }
@@ -147,6 +148,7 @@ export function describe(message: Message): object {
     redelivered: message.redelivered,
     last_failure: message.lastFailure,
     dedup_key: message.dedupKey,
+    order_key: message.orderKey,
     json: message.contentType === "application/json" ? message.json() : undefined,
   };
 }

@@ -167,7 +167,7 @@ export class Client {
 
   /** Resolves to the message's ID once the broker has confirmed it, or throws `PublishError`. */
   publish(message: Publication, options?: PublishOptions): Promise<string>;
-  /** Publishes in order. Throws `PublishError` unless the broker confirmed every message. */
+  /** Publishes a list. Throws `PublishError` unless the broker confirmed every message. */
   publish(messages: readonly Publication[], options?: PublishOptions): Promise<string[]>;
   async publish(
     messages: Publication | readonly Publication[],

@@ -40,6 +40,11 @@ export function isStopping(error: GatewayError): boolean {
   return error.code === "UNAVAILABLE" && error.detail.includes("gateway is stopping");
 }
 
+/** @internal Whether a working gateway said no, so that a call is not tried again. */
+export function isRefusal(error: GatewayError): boolean {
+  return FINAL.has(error.code) || error.code === "RESOURCE_EXHAUSTED";
+}
+
 /** @internal Whether another try, here or at another gateway, could end differently. */
 export function isTransient(error: unknown): error is GatewayError {
   return error instanceof GatewayError && !FINAL.has(error.code);

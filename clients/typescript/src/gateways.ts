@@ -2,7 +2,7 @@ import { setMaxListeners } from "node:events";
 import { type ChannelCredentials, Metadata } from "@grpc/grpc-js";
 import { Backoff } from "./backoff.js";
 import { Endpoint, type Method } from "./endpoint.js";
-import { isStopping, isTransient } from "./errors.js";
+import { GatewayError, isRefusal, isStopping } from "./errors.js";
 import { now } from "./time.js";
 
 const TRY_TIMEOUT_MS = 15_000;
@@ -49,6 +49,22 @@ export class Gateways {
     return new Backoff(this.#endpoints.length, longestMs);
   }
 
+  /** Makes one call at the current address, and fails over unless the gateway refused it. */
+  async tryCall<Request, Response>(
+    method: Method<Request, Response>,
+    request: Request,
+    timeoutMs: number,
+    signal?: AbortSignal,
+  ): Promise<Response> {
+    const endpoint = this.current;
+    try {
+      return await endpoint.call(method, request, timeoutMs, signal);
+    } catch (error) {
+      if (error instanceof GatewayError && !isRefusal(error)) this.failOver(endpoint);
+      throw error;
+    }
+  }
+
   /** Tries across the addresses until the deadline. `request` is called for each try. */
   async call<Request, Response>(
     method: Method<Request, Response>,
@@ -57,17 +73,11 @@ export class Gateways {
   ): Promise<Response> {
     const backoff = this.backoff();
     for (;;) {
-      const endpoint = this.current;
+      const timeoutMs = Math.min(TRY_TIMEOUT_MS + waitMs, deadline - now());
       try {
-        return await endpoint.call(
-          method,
-          request(),
-          Math.min(TRY_TIMEOUT_MS + waitMs, deadline - now()),
-          signal,
-        );
+        return await this.tryCall(method, request(), timeoutMs, signal);
       } catch (error) {
-        if (!isTransient(error) || error.code === "RESOURCE_EXHAUSTED") throw error;
-        this.failOver(endpoint);
+        if (!(error instanceof GatewayError) || isRefusal(error)) throw error;
         if (!(await backoff.pause(signal ?? this.closed, deadline, isStopping(error)))) throw error;
       }
     }

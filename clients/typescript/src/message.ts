@@ -53,6 +53,8 @@ export class Message {
   readonly lastFailure: string;
   /** What it is de-duplicated by; empty if it is not. */
   readonly dedupKey: string;
+  /** Messages with the same order key come one at a time, in order; empty if it has none. */
+  readonly orderKey: string;
   readonly #lease: MessageLease;
 
   /** @internal */
@@ -80,6 +82,7 @@ export class Message {
     this.redelivered = delivery.redelivered;
     this.lastFailure = delivery.lastFailure;
     this.dedupKey = delivery.dedupKey;
+    this.orderKey = delivery.orderKey;
     this.#lease = lease;
   }
 

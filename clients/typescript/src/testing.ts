@@ -15,6 +15,7 @@ export interface TestMessage extends Publication {
   lastFailure?: string;
   /** Default: the message's ID. */
   dedupKey?: string;
+  orderKey?: string;
 }
 
 export interface TestOptions {
@@ -39,6 +40,7 @@ function testLease(fields: TestMessage): Lease {
     redelivered,
     lastFailure,
     dedupKey,
+    orderKey: fields.orderKey ?? "",
   });
 }
 

@@ -143,3 +143,12 @@ test("any value that is thrown fails the attempt with a reason", async () => {
     assert.match(settlement.reason, reason);
   }
 });
+
+test("a test message has an order key only if given", async () => {
+  const keys = [];
+  await runBatchHandler(
+    (messages) => keys.push(...messages.map((each) => each.orderKey)),
+    [{}, { orderKey: "account-7" }],
+  );
+  assert.deepEqual(keys, ["", "account-7"]);
+});

@@ -23,7 +23,7 @@ from ackgate._options import (
     check_names,
 )
 from ackgate._publication import Properties, Publication
-from ackgate._publisher import publish_all
+from ackgate._publisher import Publisher
 from ackgate._request import duration, retry_policy
 from ackgate._unary_lease_manager import UnaryLeaseManager
 from ackgate.v1 import gateway_pb2 as pb
@@ -152,10 +152,19 @@ class Client:
         return publication.message_id
 
     async def publish_many(
-        self, publications: Iterable[Publication], *, allow_unroutable: bool = False
+        self,
+        publications: Iterable[Publication],
+        *,
+        allow_unroutable: bool = False,
+        ordered: bool = False,
     ) -> list[str]:
-        """Publishes in order and returns the IDs. It raises `PublishError` unless all confirmed."""
-        return await publish_all(self._gateways, list(publications), allow_unroutable)
+        """Publishes a list and returns the IDs. It raises `PublishError` unless all confirmed.
+
+        With `ordered`, a later message never overtakes an earlier one that is sent again, and
+        nothing is sent after a message that is refused or unroutable.
+        """
+        publisher = Publisher(self._gateways, list(publications), allow_unroutable, ordered)
+        return await publisher.publish()
 
     async def declare_queue(
         self,

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from grpc import StatusCode
 
-PublishOutcome = Literal["confirmed", "unroutable", "refused", "unknown"]
+PublishOutcome = Literal["confirmed", "unroutable", "refused", "unknown", "not_sent"]
 
 _PERMANENT = {
     StatusCode.NOT_FOUND,

@@ -45,6 +45,7 @@ class Message(Lease):
     redelivered = _Field[bool]("_delivery")
     last_failure = _Field[str]("_delivery")
     dedup_key = _Field[str]("_delivery")
+    order_key = _Field[str]("_delivery")
 
     @property
     def queue(self) -> str:

@@ -152,11 +152,17 @@ class Client:
         return self.publish_many([publication], allow_unroutable=allow_unroutable)[0]
 
     def publish_many(
-        self, publications: Iterable[ackgate.Publication], *, allow_unroutable: bool = False
+        self,
+        publications: Iterable[ackgate.Publication],
+        *,
+        allow_unroutable: bool = False,
+        ordered: bool = False,
     ) -> list[str]:
         # Iterated in this thread, since a generator may query a database.
         listed = list(publications)
-        return wait_for(self._client.publish_many(listed, allow_unroutable=allow_unroutable))
+        return wait_for(
+            self._client.publish_many(listed, allow_unroutable=allow_unroutable, ordered=ordered)
+        )
 
     def declare_queue(
         self,

@@ -49,6 +49,7 @@ def message(
     redelivered: bool = False,
     last_failure: str = "",
     dedup_key: str | None = None,
+    order_key: str = "",
     **properties: Unpack[Properties],
 ) -> Message:
     """A message as a handler would get it. Its `dedup_key` is its ID, unless given."""
@@ -64,6 +65,7 @@ def message(
         redelivered=redelivered,
         last_failure=last_failure,
         dedup_key=content.message_id if dedup_key is None else dedup_key,
+        order_key=order_key,
     )
     return Message(delivery, _TestOwner(queue))
 

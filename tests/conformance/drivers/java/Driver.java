@@ -13,6 +13,7 @@ import io.ackgate.Message;
 import io.ackgate.Outcome;
 import io.ackgate.Publication;
 import io.ackgate.PublishException;
+import io.ackgate.PublishOption;
 import io.ackgate.Reject;
 import io.ackgate.Requeue;
 import io.ackgate.Retry;
@@ -270,6 +271,9 @@ public final class Driver {
     var all = command.get("messages").valueStream().map(Wire::publication).toList();
     if (command.path("allow_unroutable").asBoolean()) {
       all.forEach(Publication::allowUnroutable);
+    }
+    if (command.path("ordered").asBoolean()) {
+      return Map.of("message_ids", client.publish(all, PublishOption.ORDERED));
     }
     return Map.of(
         "message_ids", all.size() == 1 ? List.of(client.publish(all.get(0))) : client.publish(all));

@@ -91,6 +91,7 @@ final class Wire {
     json.put("redelivered", message.redelivered());
     json.put("last_failure", message.lastFailure());
     json.put("dedup_key", message.dedupKey());
+    json.put("order_key", message.orderKey());
     if (message.contentType().equals("application/json")) {
       try {
         json.put("json", message.json());

@@ -13,7 +13,7 @@ import ackgate
 PLAIN_FIELDS = (
     *("lease_id", "queue", "exchange", "routing_key", "attempt", "redelivered", "last_failure"),
     *("dedup_key", "message_id", "correlation_id", "content_type", "content_encoding", "type"),
-    *("reply_to", "app_id", "user_id", "priority", "timestamp", "ttl", "transient"),
+    *("reply_to", "app_id", "user_id", "priority", "timestamp", "ttl", "transient", "order_key"),
 )
 
 # For each tag: the native type, and the conversions from it and to it. bool comes before int.
@@ -143,7 +143,7 @@ class Driver:
             if "json" not in fields:
                 fields["body"] = b64decode(fields.get("body", ""))
             fields["headers"] = native({"table": fields.get("headers", {})})
-        if len(messages) == 1:
+        if len(messages) == 1 and "ordered" not in options:
             return {"message_ids": [await self.client.publish(**messages[0], **options)]}
         publications = [ackgate.Publication(**fields) for fields in messages]
         return {"message_ids": await self.client.publish_many(publications, **options)}

@@ -164,21 +164,25 @@ const (
 	// A message that may be killing workers runs alone at this worker, or is
 	// about to. The worker's streams get nothing else meanwhile.
 	StreamState_STREAM_STATE_ISOLATING StreamState = 9
+	// On an ordered queue: keys that wait have filled `look_ahead`, so no other
+	// key can be found, or the queue has a consumer that does not keep the order.
+	StreamState_STREAM_STATE_ORDER_BLOCKED StreamState = 10
 )
 
 // Enum value maps for StreamState.
 var (
 	StreamState_name = map[int32]string{
-		0: "STREAM_STATE_UNSPECIFIED",
-		1: "STREAM_STATE_FLOWING",
-		2: "STREAM_STATE_DRAINING",
-		3: "STREAM_STATE_BROKER_DOWN",
-		4: "STREAM_STATE_STORE_DOWN",
-		5: "STREAM_STATE_MEMORY_LIMIT",
-		6: "STREAM_STATE_BLOCKED",
-		7: "STREAM_STATE_AWAITING_CLIENT",
-		8: "STREAM_STATE_PAUSED",
-		9: "STREAM_STATE_ISOLATING",
+		0:  "STREAM_STATE_UNSPECIFIED",
+		1:  "STREAM_STATE_FLOWING",
+		2:  "STREAM_STATE_DRAINING",
+		3:  "STREAM_STATE_BROKER_DOWN",
+		4:  "STREAM_STATE_STORE_DOWN",
+		5:  "STREAM_STATE_MEMORY_LIMIT",
+		6:  "STREAM_STATE_BLOCKED",
+		7:  "STREAM_STATE_AWAITING_CLIENT",
+		8:  "STREAM_STATE_PAUSED",
+		9:  "STREAM_STATE_ISOLATING",
+		10: "STREAM_STATE_ORDER_BLOCKED",
 	}
 	StreamState_value = map[string]int32{
 		"STREAM_STATE_UNSPECIFIED":     0,
@@ -191,6 +195,7 @@ var (
 		"STREAM_STATE_AWAITING_CLIENT": 7,
 		"STREAM_STATE_PAUSED":          8,
 		"STREAM_STATE_ISOLATING":       9,
+		"STREAM_STATE_ORDER_BLOCKED":   10,
 	}
 )
 
@@ -293,6 +298,9 @@ const (
 	PublishOutcome_PUBLISH_OUTCOME_REFUSED PublishOutcome = 3
 	// No answer came. Send it again with the same `message_id`.
 	PublishOutcome_PUBLISH_OUTCOME_UNKNOWN PublishOutcome = 4
+	// Only with `ordered`: an earlier message was not confirmed, or the call ran
+	// out of time. Send it again, after the earlier ones.
+	PublishOutcome_PUBLISH_OUTCOME_NOT_SENT PublishOutcome = 5
 )
 
 // Enum value maps for PublishOutcome.
@@ -303,6 +311,7 @@ var (
 		2: "PUBLISH_OUTCOME_UNROUTABLE",
 		3: "PUBLISH_OUTCOME_REFUSED",
 		4: "PUBLISH_OUTCOME_UNKNOWN",
+		5: "PUBLISH_OUTCOME_NOT_SENT",
 	}
 	PublishOutcome_value = map[string]int32{
 		"PUBLISH_OUTCOME_UNSPECIFIED": 0,
@@ -310,6 +319,7 @@ var (
 		"PUBLISH_OUTCOME_UNROUTABLE":  2,
 		"PUBLISH_OUTCOME_REFUSED":     3,
 		"PUBLISH_OUTCOME_UNKNOWN":     4,
+		"PUBLISH_OUTCOME_NOT_SENT":    5,
 	}
 )
 
@@ -797,7 +807,10 @@ type Delivery struct {
 	LastFailure string `protobuf:"bytes,7,opt,name=last_failure,json=lastFailure,proto3" json:"last_failure,omitempty"`
 	// What it is de-duplicated by; a digest in hex where that includes the body.
 	// Empty if it is not keyed: then its lease does not survive the gateway.
-	DedupKey      string `protobuf:"bytes,8,opt,name=dedup_key,json=dedupKey,proto3" json:"dedup_key,omitempty"`
+	DedupKey string `protobuf:"bytes,8,opt,name=dedup_key,json=dedupKey,proto3" json:"dedup_key,omitempty"`
+	// Messages with the same order key are handed out one at a time, in order.
+	// Empty if the queue has no `order_key`, or this message yields none.
+	OrderKey      string `protobuf:"bytes,9,opt,name=order_key,json=orderKey,proto3" json:"order_key,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -884,6 +897,13 @@ func (x *Delivery) GetLastFailure() string {
 func (x *Delivery) GetDedupKey() string {
 	if x != nil {
 		return x.DedupKey
+	}
+	return ""
+}
+
+func (x *Delivery) GetOrderKey() string {
+	if x != nil {
+		return x.OrderKey
 	}
 	return ""
 }
@@ -2362,8 +2382,11 @@ type PublishRequest struct {
 	Publications []*Publication `protobuf:"bytes,1,rep,name=publications,proto3" json:"publications,omitempty"`
 	// True confirms a message that no queue takes.
 	AllowUnroutable bool `protobuf:"varint,2,opt,name=allow_unroutable,json=allowUnroutable,proto3" json:"allow_unroutable,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// True sends each message only once the one before it is confirmed. After the
+	// first that is not, the rest are NOT_SENT, so none can overtake it.
+	Ordered       bool `protobuf:"varint,3,opt,name=ordered,proto3" json:"ordered,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *PublishRequest) Reset() {
@@ -2406,6 +2429,13 @@ func (x *PublishRequest) GetPublications() []*Publication {
 func (x *PublishRequest) GetAllowUnroutable() bool {
 	if x != nil {
 		return x.AllowUnroutable
+	}
+	return false
+}
+
+func (x *PublishRequest) GetOrdered() bool {
+	if x != nil {
+		return x.Ordered
 	}
 	return false
 }
@@ -2936,7 +2966,7 @@ const file_ackgate_v1_gateway_proto_rawDesc = "" +
 	"\x06fields\x18\x01 \x03(\v2#.ackgate.v1.HeaderTable.FieldsEntryR\x06fields\x1aR\n" +
 	"\vFieldsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12-\n" +
-	"\x05value\x18\x02 \x01(\v2\x17.ackgate.v1.HeaderValueR\x05value:\x028\x01\"\x91\x02\n" +
+	"\x05value\x18\x02 \x01(\v2\x17.ackgate.v1.HeaderValueR\x05value:\x028\x01\"\xae\x02\n" +
 	"\bDelivery\x12\x19\n" +
 	"\blease_id\x18\x01 \x01(\tR\aleaseId\x121\n" +
 	"\amessage\x18\x02 \x01(\v2\x17.ackgate.v1.AmqpMessageR\amessage\x12\x1a\n" +
@@ -2946,7 +2976,8 @@ const file_ackgate_v1_gateway_proto_rawDesc = "" +
 	"\aattempt\x18\x05 \x01(\rR\aattempt\x12 \n" +
 	"\vredelivered\x18\x06 \x01(\bR\vredelivered\x12!\n" +
 	"\flast_failure\x18\a \x01(\tR\vlastFailure\x12\x1b\n" +
-	"\tdedup_key\x18\b \x01(\tR\bdedupKey\"c\n" +
+	"\tdedup_key\x18\b \x01(\tR\bdedupKey\x12\x1b\n" +
+	"\torder_key\x18\t \x01(\tR\borderKey\"c\n" +
 	"\vRetryPolicy\x12!\n" +
 	"\fmax_attempts\x18\x01 \x01(\rR\vmaxAttempts\x121\n" +
 	"\x06delays\x18\x02 \x03(\v2\x19.google.protobuf.DurationR\x06delays\"\x8f\x01\n" +
@@ -3049,10 +3080,11 @@ const file_ackgate_v1_gateway_proto_rawDesc = "" +
 	"\tlease_ids\x18\x02 \x03(\tR\bleaseIds\x12@\n" +
 	"\x0elease_duration\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\rleaseDuration\"C\n" +
 	"\x0eExtendResponse\x121\n" +
-	"\aresults\x18\x01 \x03(\v2\x17.ackgate.v1.LeaseResultR\aresults\"x\n" +
+	"\aresults\x18\x01 \x03(\v2\x17.ackgate.v1.LeaseResultR\aresults\"\x92\x01\n" +
 	"\x0ePublishRequest\x12;\n" +
 	"\fpublications\x18\x01 \x03(\v2\x17.ackgate.v1.PublicationR\fpublications\x12)\n" +
-	"\x10allow_unroutable\x18\x02 \x01(\bR\x0fallowUnroutable\"}\n" +
+	"\x10allow_unroutable\x18\x02 \x01(\bR\x0fallowUnroutable\x12\x18\n" +
+	"\aordered\x18\x03 \x01(\bR\aordered\"}\n" +
 	"\vPublication\x12\x1a\n" +
 	"\bexchange\x18\x01 \x01(\tR\bexchange\x12\x1f\n" +
 	"\vrouting_key\x18\x02 \x01(\tR\n" +
@@ -3105,7 +3137,7 @@ const file_ackgate_v1_gateway_proto_rawDesc = "" +
 	"\x15REVOKE_REASON_EXPIRED\x10\x01\x12\x1d\n" +
 	"\x19REVOKE_REASON_BROKER_LOST\x10\x02\x12\x1c\n" +
 	"\x18REVOKE_REASON_CLAIM_LOST\x10\x03\x12\x1a\n" +
-	"\x16REVOKE_REASON_RELEASED\x10\x04*\xab\x02\n" +
+	"\x16REVOKE_REASON_RELEASED\x10\x04*\xcb\x02\n" +
 	"\vStreamState\x12\x1c\n" +
 	"\x18STREAM_STATE_UNSPECIFIED\x10\x00\x12\x18\n" +
 	"\x14STREAM_STATE_FLOWING\x10\x01\x12\x19\n" +
@@ -3116,20 +3148,23 @@ const file_ackgate_v1_gateway_proto_rawDesc = "" +
 	"\x14STREAM_STATE_BLOCKED\x10\x06\x12 \n" +
 	"\x1cSTREAM_STATE_AWAITING_CLIENT\x10\a\x12\x17\n" +
 	"\x13STREAM_STATE_PAUSED\x10\b\x12\x1a\n" +
-	"\x16STREAM_STATE_ISOLATING\x10\t*\x8a\x01\n" +
+	"\x16STREAM_STATE_ISOLATING\x10\t\x12\x1e\n" +
+	"\x1aSTREAM_STATE_ORDER_BLOCKED\x10\n" +
+	"*\x8a\x01\n" +
 	"\n" +
 	"NackAction\x12\x1b\n" +
 	"\x17NACK_ACTION_UNSPECIFIED\x10\x00\x12\x15\n" +
 	"\x11NACK_ACTION_RETRY\x10\x01\x12\x17\n" +
 	"\x13NACK_ACTION_REQUEUE\x10\x02\x12\x16\n" +
 	"\x12NACK_ACTION_REJECT\x10\x03\x12\x17\n" +
-	"\x13NACK_ACTION_DISCARD\x10\x04*\xaa\x01\n" +
+	"\x13NACK_ACTION_DISCARD\x10\x04*\xc8\x01\n" +
 	"\x0ePublishOutcome\x12\x1f\n" +
 	"\x1bPUBLISH_OUTCOME_UNSPECIFIED\x10\x00\x12\x1d\n" +
 	"\x19PUBLISH_OUTCOME_CONFIRMED\x10\x01\x12\x1e\n" +
 	"\x1aPUBLISH_OUTCOME_UNROUTABLE\x10\x02\x12\x1b\n" +
 	"\x17PUBLISH_OUTCOME_REFUSED\x10\x03\x12\x1b\n" +
-	"\x17PUBLISH_OUTCOME_UNKNOWN\x10\x042\xa8\x04\n" +
+	"\x17PUBLISH_OUTCOME_UNKNOWN\x10\x04\x12\x1c\n" +
+	"\x18PUBLISH_OUTCOME_NOT_SENT\x10\x052\xa8\x04\n" +
 	"\x0eGatewayService\x12F\n" +
 	"\aConsume\x12\x1a.ackgate.v1.ConsumeRequest\x1a\x1b.ackgate.v1.ConsumeResponse(\x010\x01\x12<\n" +
 	"\x05Lease\x12\x18.ackgate.v1.LeaseRequest\x1a\x19.ackgate.v1.LeaseResponse\x126\n" +

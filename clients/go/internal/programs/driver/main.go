@@ -260,6 +260,9 @@ func publish(ctx context.Context, c command) (fields, error) {
 	if c.AllowUnroutable {
 		options = append(options, ackgate.WithAllowUnroutable())
 	}
+	if c.Ordered {
+		options = append(options, ackgate.WithOrdered())
+	}
 	var batch []ackgate.Publication
 	for _, m := range c.Messages {
 		batch = append(batch, m.publication())

@@ -42,6 +42,7 @@ type command struct {
 	Wait            seconds
 	Messages        []message
 	AllowUnroutable bool `json:"allow_unroutable"`
+	Ordered         bool
 	Arguments       table
 	Bindings        []struct {
 		Exchange     string
@@ -82,6 +83,7 @@ type message struct {
 	Redelivered bool            `json:"redelivered"`
 	LastFailure string          `json:"last_failure"`
 	DedupKey    string          `json:"dedup_key"`
+	OrderKey    string          `json:"order_key"`
 	JSON        json.RawMessage `json:"json,omitempty"`
 }
 
@@ -111,7 +113,7 @@ func describe(m *ackgate.Message) message {
 		Type: m.Type, ReplyTo: m.ReplyTo, AppID: m.AppID, UserID: m.UserID,
 		Priority: m.Priority, Transient: m.Transient, Headers: tagAll(m.Headers),
 		LeaseID: m.LeaseID, Queue: m.Queue, Attempt: m.Attempt, Redelivered: m.Redelivered,
-		LastFailure: m.LastFailure, DedupKey: m.DedupKey,
+		LastFailure: m.LastFailure, DedupKey: m.DedupKey, OrderKey: m.OrderKey,
 	}
 	if !m.Timestamp.IsZero() {
 		out.Timestamp = new(m.Timestamp.Unix())

@@ -36,6 +36,7 @@ class StreamState(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     STREAM_STATE_AWAITING_CLIENT: _ClassVar[StreamState]
     STREAM_STATE_PAUSED: _ClassVar[StreamState]
     STREAM_STATE_ISOLATING: _ClassVar[StreamState]
+    STREAM_STATE_ORDER_BLOCKED: _ClassVar[StreamState]
 
 class NackAction(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
@@ -52,6 +53,7 @@ class PublishOutcome(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     PUBLISH_OUTCOME_UNROUTABLE: _ClassVar[PublishOutcome]
     PUBLISH_OUTCOME_REFUSED: _ClassVar[PublishOutcome]
     PUBLISH_OUTCOME_UNKNOWN: _ClassVar[PublishOutcome]
+    PUBLISH_OUTCOME_NOT_SENT: _ClassVar[PublishOutcome]
 OUTCOME_UNSPECIFIED: Outcome
 OUTCOME_OK: Outcome
 OUTCOME_LATE: Outcome
@@ -73,6 +75,7 @@ STREAM_STATE_BLOCKED: StreamState
 STREAM_STATE_AWAITING_CLIENT: StreamState
 STREAM_STATE_PAUSED: StreamState
 STREAM_STATE_ISOLATING: StreamState
+STREAM_STATE_ORDER_BLOCKED: StreamState
 NACK_ACTION_UNSPECIFIED: NackAction
 NACK_ACTION_RETRY: NackAction
 NACK_ACTION_REQUEUE: NackAction
@@ -83,6 +86,7 @@ PUBLISH_OUTCOME_CONFIRMED: PublishOutcome
 PUBLISH_OUTCOME_UNROUTABLE: PublishOutcome
 PUBLISH_OUTCOME_REFUSED: PublishOutcome
 PUBLISH_OUTCOME_UNKNOWN: PublishOutcome
+PUBLISH_OUTCOME_NOT_SENT: PublishOutcome
 
 class AmqpMessage(_message.Message):
     __slots__ = ("body", "message_id", "correlation_id", "content_type", "content_encoding", "type", "reply_to", "app_id", "user_id", "headers", "priority", "timestamp", "ttl", "transient")
@@ -165,7 +169,7 @@ class HeaderTable(_message.Message):
     def __init__(self, fields: _Optional[_Mapping[str, HeaderValue]] = ...) -> None: ...
 
 class Delivery(_message.Message):
-    __slots__ = ("lease_id", "message", "exchange", "routing_key", "attempt", "redelivered", "last_failure", "dedup_key")
+    __slots__ = ("lease_id", "message", "exchange", "routing_key", "attempt", "redelivered", "last_failure", "dedup_key", "order_key")
     LEASE_ID_FIELD_NUMBER: _ClassVar[int]
     MESSAGE_FIELD_NUMBER: _ClassVar[int]
     EXCHANGE_FIELD_NUMBER: _ClassVar[int]
@@ -174,6 +178,7 @@ class Delivery(_message.Message):
     REDELIVERED_FIELD_NUMBER: _ClassVar[int]
     LAST_FAILURE_FIELD_NUMBER: _ClassVar[int]
     DEDUP_KEY_FIELD_NUMBER: _ClassVar[int]
+    ORDER_KEY_FIELD_NUMBER: _ClassVar[int]
     lease_id: str
     message: AmqpMessage
     exchange: str
@@ -182,7 +187,8 @@ class Delivery(_message.Message):
     redelivered: bool
     last_failure: str
     dedup_key: str
-    def __init__(self, lease_id: _Optional[str] = ..., message: _Optional[_Union[AmqpMessage, _Mapping]] = ..., exchange: _Optional[str] = ..., routing_key: _Optional[str] = ..., attempt: _Optional[int] = ..., redelivered: bool = ..., last_failure: _Optional[str] = ..., dedup_key: _Optional[str] = ...) -> None: ...
+    order_key: str
+    def __init__(self, lease_id: _Optional[str] = ..., message: _Optional[_Union[AmqpMessage, _Mapping]] = ..., exchange: _Optional[str] = ..., routing_key: _Optional[str] = ..., attempt: _Optional[int] = ..., redelivered: bool = ..., last_failure: _Optional[str] = ..., dedup_key: _Optional[str] = ..., order_key: _Optional[str] = ...) -> None: ...
 
 class RetryPolicy(_message.Message):
     __slots__ = ("max_attempts", "delays")
@@ -405,12 +411,14 @@ class ExtendResponse(_message.Message):
     def __init__(self, results: _Optional[_Iterable[_Union[LeaseResult, _Mapping]]] = ...) -> None: ...
 
 class PublishRequest(_message.Message):
-    __slots__ = ("publications", "allow_unroutable")
+    __slots__ = ("publications", "allow_unroutable", "ordered")
     PUBLICATIONS_FIELD_NUMBER: _ClassVar[int]
     ALLOW_UNROUTABLE_FIELD_NUMBER: _ClassVar[int]
+    ORDERED_FIELD_NUMBER: _ClassVar[int]
     publications: _containers.RepeatedCompositeFieldContainer[Publication]
     allow_unroutable: bool
-    def __init__(self, publications: _Optional[_Iterable[_Union[Publication, _Mapping]]] = ..., allow_unroutable: bool = ...) -> None: ...
+    ordered: bool
+    def __init__(self, publications: _Optional[_Iterable[_Union[Publication, _Mapping]]] = ..., allow_unroutable: bool = ..., ordered: bool = ...) -> None: ...
 
 class Publication(_message.Message):
     __slots__ = ("exchange", "routing_key", "message")

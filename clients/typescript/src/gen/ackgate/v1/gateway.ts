@@ -80,6 +80,11 @@ export enum StreamState {
    * about to. The worker's streams get nothing else meanwhile.
    */
   ISOLATING = 9,
+  /**
+   * ORDER_BLOCKED - On an ordered queue: keys that wait have filled `look_ahead`, so no other
+   * key can be found, or the queue has a consumer that does not keep the order.
+   */
+  ORDER_BLOCKED = 10,
   UNRECOGNIZED = -1,
 }
 
@@ -107,6 +112,11 @@ export enum PublishOutcome {
   REFUSED = 3,
   /** UNKNOWN - No answer came. Send it again with the same `message_id`. */
   UNKNOWN = 4,
+  /**
+   * NOT_SENT - Only with `ordered`: an earlier message was not confirmed, or the call ran
+   * out of time. Send it again, after the earlier ones.
+   */
+  NOT_SENT = 5,
   UNRECOGNIZED = -1,
 }
 
@@ -200,6 +210,11 @@ export interface Delivery {
    * Empty if it is not keyed: then its lease does not survive the gateway.
    */
   dedupKey: string;
+  /**
+   * Messages with the same order key are handed out one at a time, in order.
+   * Empty if the queue has no `order_key`, or this message yields none.
+   */
+  orderKey: string;
 }
 
 /** Overrides the queue's retry settings for one consumer. */
@@ -447,6 +462,11 @@ export interface PublishRequest {
   publications: Publication[];
   /** True confirms a message that no queue takes. */
   allowUnroutable: boolean;
+  /**
+   * True sends each message only once the one before it is confirmed. After the
+   * first that is not, the rest are NOT_SENT, so none can overtake it.
+   */
+  ordered: boolean;
 }
 
 export interface Publication {
@@ -1235,6 +1255,7 @@ function createBaseDelivery(): Delivery {
     redelivered: false,
     lastFailure: "",
     dedupKey: "",
+    orderKey: "",
   };
 }
 
@@ -1263,6 +1284,9 @@ export const Delivery: MessageFns<Delivery> = {
     }
     if (message.dedupKey !== "") {
       writer.uint32(66).string(message.dedupKey);
+    }
+    if (message.orderKey !== "") {
+      writer.uint32(74).string(message.orderKey);
     }
     return writer;
   },
@@ -1344,6 +1368,14 @@ export const Delivery: MessageFns<Delivery> = {
             message.dedupKey = reader.string();
             continue;
           }
+          case 9: {
+            if (tag !== 74) {
+              break;
+            }
+
+            message.orderKey = reader.string();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -1371,6 +1403,7 @@ export const Delivery: MessageFns<Delivery> = {
     message.redelivered = object.redelivered ?? false;
     message.lastFailure = object.lastFailure ?? "";
     message.dedupKey = object.dedupKey ?? "";
+    message.orderKey = object.orderKey ?? "";
     return message;
   },
 };
@@ -3204,7 +3237,7 @@ export const ExtendResponse: MessageFns<ExtendResponse> = {
 };
 
 function createBasePublishRequest(): PublishRequest {
-  return { publications: [], allowUnroutable: false };
+  return { publications: [], allowUnroutable: false, ordered: false };
 }
 
 export const PublishRequest: MessageFns<PublishRequest> = {
@@ -3214,6 +3247,9 @@ export const PublishRequest: MessageFns<PublishRequest> = {
     }
     if (message.allowUnroutable !== false) {
       writer.uint32(16).bool(message.allowUnroutable);
+    }
+    if (message.ordered !== false) {
+      writer.uint32(24).bool(message.ordered);
     }
     return writer;
   },
@@ -3247,6 +3283,14 @@ export const PublishRequest: MessageFns<PublishRequest> = {
             message.allowUnroutable = reader.bool();
             continue;
           }
+          case 3: {
+            if (tag !== 24) {
+              break;
+            }
+
+            message.ordered = reader.bool();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -3266,6 +3310,7 @@ export const PublishRequest: MessageFns<PublishRequest> = {
     const message = createBasePublishRequest();
     message.publications = object.publications?.map((e) => Publication.fromPartial(e)) || [];
     message.allowUnroutable = object.allowUnroutable ?? false;
+    message.ordered = object.ordered ?? false;
     return message;
   },
 };

@@ -66,12 +66,18 @@ public final class Ackgate implements AutoCloseable {
   }
 
   /**
-   * Publishes messages in order, and returns their IDs once the broker has confirmed them all.
+   * Publishes messages, and returns their IDs once the broker has confirmed them all.
    *
    * @throws PublishException if any was not confirmed
    */
   public List<String> publish(List<Publication> publications) throws InterruptedException {
-    return new Publisher(publications).publish(gateways, timeout);
+    return publish(publications, new PublishOption[0]);
+  }
+
+  /** The same, with options such as {@link PublishOption#ORDERED}. */
+  public List<String> publish(List<Publication> publications, PublishOption... options)
+      throws InterruptedException {
+    return new Publisher(publications, options).publish(gateways, timeout);
   }
 
   /** Leases messages for the queue's default time. */

@@ -40,6 +40,10 @@ final class Backoff {
     return jittered(FIRST_MILLIS);
   }
 
+  Duration after(AckgateException error) {
+    return error.isStopping() ? afterStopping() : afterFailure();
+  }
+
   Duration pause() {
     var pause = jittered(millis);
     millis = Math.min(2 * millis, maxMillis);

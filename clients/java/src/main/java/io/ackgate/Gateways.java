@@ -128,24 +128,33 @@ final class Gateways {
     return answer;
   }
 
+  /** Tries once, and waits for the answer. */
+  <Q, A> A tryCall(MethodDescriptor<Q, A> method, Q request, Deadline deadline)
+      throws InterruptedException {
+    var answer = attempt(method, request, deadline);
+    try {
+      return answer.get();
+    } catch (ExecutionException failure) {
+      var error = (AckgateException) failure.getCause();
+      // A new one, so that the stack trace is the caller's.
+      throw new AckgateException(error.code(), error.getMessage(), error.getCause());
+    } finally {
+      answer.cancel(false);
+    }
+  }
+
   /** Tries the addresses in turn, each for up to {@code tryTimeout}, until the deadline. */
   <Q, A> A call(
       MethodDescriptor<Q, A> method, Supplier<Q> request, Duration tryTimeout, Deadline deadline)
       throws InterruptedException {
     var backoff = backoff(Backoff.LONG);
     while (true) {
-      var answer = attempt(method, request.get(), deadline(tryTimeout).minimum(deadline));
       try {
-        return answer.get();
-      } catch (ExecutionException failure) {
-        var error = (AckgateException) failure.getCause();
-        var pause = error.isStopping() ? backoff.afterStopping() : backoff.afterFailure();
-        if (isRefusal(error) || !pause(pause, deadline)) {
-          // A new one, so that the stack trace is the caller's.
-          throw new AckgateException(error.code(), error.getMessage(), error.getCause());
+        return tryCall(method, request.get(), deadline(tryTimeout).minimum(deadline));
+      } catch (AckgateException error) {
+        if (isRefusal(error) || !pause(backoff.after(error), deadline)) {
+          throw error;
         }
-      } finally {
-        answer.cancel(false);
       }
     }
   }

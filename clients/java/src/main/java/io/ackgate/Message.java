@@ -151,6 +151,11 @@ public final class Message {
     return delivery.getDedupKey();
   }
 
+  /** Messages with the same order key come one at a time, in order. Empty if it has none. */
+  public String orderKey() {
+    return delivery.getOrderKey();
+  }
+
   /** Names this delivery to the gateway. */
   public String leaseId() {
     return delivery.getLeaseId();

@@ -43,6 +43,12 @@ public final class TestMessage {
 
   /** A later attempt at it. */
   public static TestMessage of(Publication publication, int attempt, String lastFailure) {
+    return of(publication, attempt, lastFailure, "");
+  }
+
+  /** An attempt at it on a queue that keeps order by key. */
+  public static TestMessage of(
+      Publication publication, int attempt, String lastFailure, String orderKey) {
     var sent = publication.toProto();
     var delivery =
         Delivery.newBuilder()
@@ -53,6 +59,7 @@ public final class TestMessage {
             .setAttempt(attempt)
             .setRedelivered(attempt > 1)
             .setLastFailure(lastFailure)
+            .setOrderKey(orderKey)
             .setDedupKey(sent.getMessage().getMessageId());
     return new TestMessage(new Lease(NO_GATEWAY, sent.getRoutingKey(), delivery.build()));
   }

@@ -91,4 +91,11 @@ class MessageTest {
     publication.messageId("a\nb");
     assertEquals("message \"a\\nb\" of \"orders\"", received().toString());
   }
+
+  @Test
+  void aTestMessageHasAnOrderKeyOnlyIfGiven() {
+    var event = Publication.toQueue("events");
+    assertEquals("", TestMessage.of(event).message().orderKey());
+    assertEquals("account-7", TestMessage.of(event, 1, "", "account-7").message().orderKey());
+  }
 }
