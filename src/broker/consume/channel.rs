@@ -20,7 +20,7 @@ use crate::{
         errors,
         message::{
             held::{Content, HeldMessage, MessageStorage},
-            received::Reader,
+            received::Decoder,
         },
         wire::tap::{Tap, Tapped, consumer_tag},
     },
@@ -53,7 +53,7 @@ pub struct ConsumerChannel {
     /// Oldest first. They only tell of their own end. Their messages come by the tap.
     consumers: Vec<Consumer>,
     tap: Tap,
-    reader: Arc<Reader>,
+    decoder: Arc<Decoder>,
     barrier: Barrier,
 }
 
@@ -78,7 +78,9 @@ impl ConsumerChannel {
         let connection = own.connection.clone();
         let mut channel = Self {
             tap: connection.taps.open(own.channel.id(), storage.clone()),
-            reader: broker.reader(queue, policy.dedup_key.clone(), policy.order_key.clone()).into(),
+            decoder: broker
+                .decoder(queue, policy.dedup_key.clone(), policy.order_key.clone())
+                .into(),
             consumers: Vec::new(),
             barrier: Barrier::default(),
             broker,
@@ -90,9 +92,9 @@ impl ConsumerChannel {
             () = connection.closed() => Err(errors::unavailable("the connection closed")),
         };
         if let Err(mut why) = served {
-            channel.broker.forget_traits(&channel.reader.queue);
+            channel.broker.forget_traits(&channel.decoder.queue);
             if let Error::Unavailable(text) = &mut why {
-                text.push_str(&format!(" (reading queue '{}')", channel.reader.queue));
+                text.push_str(&format!(" (reading queue '{}')", channel.decoder.queue));
             }
             report(vec![Event::Lost(why)]);
         }
@@ -151,19 +153,19 @@ impl ConsumerChannel {
         }
         self.stop(0).await?;
         match self.barrier.is_needed() {
-            true => barrier::wait_for_queue(&self.own.channel, &self.reader.queue).await,
+            true => barrier::wait_for_queue(&self.own.channel, &self.decoder.queue).await,
             false => Ok(()),
         }
     }
 
     fn to_error(&self, error: &lapin::Error) -> Error {
-        errors::to_error(error, &self.reader.queue, self.broker.vhost())
+        errors::to_error(error, &self.decoder.queue, self.broker.vhost())
     }
 
     /// The broker cancels a consumer when its queue is deleted, and when the queue's node is lost.
     async fn why_cancelled(&mut self) -> Error {
         self.consumers.clear();
-        let checked = self.broker.count(&self.reader.queue).await;
+        let checked = self.broker.count(&self.decoder.queue).await;
         let gone = checked.err().filter(|why| !matches!(why, Error::Denied(_)));
         gone.unwrap_or_else(|| errors::unavailable("it cancelled the consumer"))
     }
@@ -212,7 +214,7 @@ impl ConsumerChannel {
 
     async fn count(&mut self, report: &impl Fn(Events)) -> Result<(), Error> {
         let passive = QueueDeclareOptions { passive: true, ..Default::default() };
-        let queue = self.reader.queue.as_str().into();
+        let queue = self.decoder.queue.as_str().into();
         let counted = self.own.channel.queue_declare(queue, passive, FieldTable::default());
         let counted = async { counted.await.map_err(|error| self.to_error(&error)) };
         let queue = errors::within(COMMAND_TIMEOUT, counted).await?;
@@ -232,7 +234,7 @@ impl ConsumerChannel {
         is_low: bool,
         replaces: bool,
     ) -> lapin::Result<()> {
-        let (channel, queue) = (&self.own.channel, self.reader.queue.as_str().into());
+        let (channel, queue) = (&self.own.channel, self.decoder.queue.as_str().into());
         if self.consumers.len() >= self.own.max_consumers
             && let Some(newest) = self.consumers.pop()
         {
@@ -272,7 +274,7 @@ impl ConsumerChannel {
         while fetched == 0
             || (fetched < messages && fetched_bytes < bytes && started.elapsed() < FETCH_TIME)
         {
-            let queue = self.reader.queue.as_str().into();
+            let queue = self.decoder.queue.as_str().into();
             let got = self.own.channel.basic_get(queue, Default::default()).await?;
             self.barrier = Barrier::default();
             match got {
@@ -303,7 +305,7 @@ impl ConsumerChannel {
                 report(std::mem::take(&mut events));
             }
             let (tag, consumer) = (arrival.tag, arrival.consumer);
-            let message = Arc::new(HeldMessage::read(arrival, &self.reader, &self.storage).await);
+            let message = Arc::new(HeldMessage::read(arrival, &self.decoder, &self.storage).await);
             events.push(Event::Arrived { tag, consumer, meta: message.meta, message });
         }
         events

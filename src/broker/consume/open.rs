@@ -13,7 +13,7 @@ use crate::{
         },
         consume::connections::Batch,
         errors,
-        message::received::Reader,
+        message::received::Decoder,
         topology::{names, queues::QueueTraits, traits::TraitsCache},
     },
     error::Error,
@@ -94,14 +94,14 @@ impl Broker {
         self.known_queues.forget(queue);
     }
 
-    pub(in crate::broker) fn reader(
+    pub(in crate::broker) fn decoder(
         &self,
         queue: String,
         dedup_key: DedupKey,
         order_key: OrderKey,
-    ) -> Reader {
+    ) -> Decoder {
         let own_users = self.dialer.urls.iter().filter_map(user_of).collect();
-        Reader { queue, dedup_key, order_key, own_users }
+        Decoder { queue, dedup_key, order_key, own_users }
     }
 }
 

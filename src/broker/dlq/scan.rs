@@ -20,7 +20,7 @@ use crate::{
         connection::dialer::BrokerConnection,
         dlq::dead_letter::DeadLetter,
         errors,
-        message::received::Reader,
+        message::received::Decoder,
         publish::{confirm::Sent, requests::BLOCKED},
         topology::names,
     },
@@ -46,7 +46,7 @@ pub struct DlqScan {
     connection: Arc<BrokerConnection>,
     channel: Channel,
     queue: String,
-    reader: Reader,
+    decoder: Decoder,
     id: String,
     /// Counted at the start, so that letters which come back are not met again.
     pub total: u64,
@@ -122,7 +122,7 @@ impl DlqScan {
             connection,
             channel,
             queue: queue.to_owned(),
-            reader: Reader {
+            decoder: Decoder {
                 queue: name,
                 dedup_key: key,
                 order_key: OrderKey::None,
@@ -180,7 +180,7 @@ impl DlqScan {
 
     /// A new consumer for each page, since what a cancelled one holds counts against no prefetch.
     async fn consume(&self, wanted: u64) -> Result<Vec<DeadLetter>, Error> {
-        let (name, to_error) = (self.reader.queue.as_str(), |error| self.to_error(&error));
+        let (name, to_error) = (self.decoder.queue.as_str(), |error| self.to_error(&error));
         self.channel.basic_qos(wanted as u16, Default::default()).await.map_err(to_error)?;
         let (options, arguments) = (Default::default(), FieldTable::default());
         let consumed = self.channel.basic_consume(name.into(), "".into(), options, arguments);
@@ -202,7 +202,7 @@ impl DlqScan {
         arrivals.extend(consumer.collect::<Vec<_>>().await);
         let letters = arrivals.into_iter().map(|arrival| {
             let arrival = arrival.map_err(to_error)?;
-            Ok(DeadLetter::new(arrival.delivery_tag, self.reader.read(arrival.into())))
+            Ok(DeadLetter::new(arrival.delivery_tag, self.decoder.read(arrival.into())))
         });
         letters.collect()
     }
@@ -264,7 +264,7 @@ impl DlqScan {
             self.hold(&letters);
             return Vec::new();
         }
-        let (name, frame_max) = (&self.reader.queue, self.connection.frame_max());
+        let (name, frame_max) = (&self.decoder.queue, self.connection.frame_max());
         let copy = |letter: &DeadLetter| letter.renewed(name, &self.id, frame_max);
         let results = self.broker.copy_letters(&letters, copy).await;
         // Such a copy may still land, so sending more would only add duplicates.
@@ -286,7 +286,7 @@ impl DlqScan {
         let letters = mem::take(&mut self.refused);
         if !letters.is_empty() {
             tracing::warn!(
-                queue = self.reader.queue,
+                queue = self.decoder.queue,
                 count = letters.len(),
                 "the queue took no new copy of some dead letters, so reading them counts against \
                  its delivery limit"
@@ -344,7 +344,7 @@ impl DlqScan {
         if ended.is_ok() {
             timeout(CALL_TIMEOUT, self.await_settled()).await.ok();
             if self.held == 0 && self.unread == 0 {
-                self.broker.read_in_alarm.forget(&self.reader.queue);
+                self.broker.read_in_alarm.forget(&self.decoder.queue);
             }
         }
         timeout(CALL_TIMEOUT, self.connection.close()).await.ok();
@@ -368,13 +368,13 @@ impl DlqScan {
         let is_unsettled = |(ready, consumers)| {
             ready < self.kept + self.unread || consumers > self.other_consumers
         };
-        while self.broker.count(&self.reader.queue).await.is_ok_and(is_unsettled) {
+        while self.broker.count(&self.decoder.queue).await.is_ok_and(is_unsettled) {
             sleep(RECHECK).await;
         }
     }
 
     fn to_error(&self, error: &lapin::Error) -> Error {
-        errors::to_error(error, &self.reader.queue, self.broker.vhost())
+        errors::to_error(error, &self.decoder.queue, self.broker.vhost())
     }
 }
 

@@ -41,7 +41,7 @@ pub struct Received {
 }
 
 /// What reading a queue's messages depends on.
-pub struct Reader {
+pub struct Decoder {
     pub queue: String,
     pub dedup_key: DedupKey,
     pub order_key: OrderKey,
@@ -51,11 +51,11 @@ pub struct Reader {
 
 impl Received {
     pub fn message(&self) -> &AmqpMessage {
-        self.delivery.message.as_ref().expect("a reader always sets the message")
+        self.delivery.message.as_ref().expect("a decoder always sets the message")
     }
 }
 
-impl Reader {
+impl Decoder {
     pub fn read(&self, arrival: Arrival) -> Received {
         let Arrival { exchange, routing_key, redelivered, properties, body, .. } = arrival;
         let mut headers =

@@ -56,7 +56,7 @@ impl DueQueues {
         }
     }
 
-    /// Whether the queue has a reader, which then stays for a retry of this delay.
+    /// Whether the queue has a decoder, which then stays for a retry of this delay.
     fn extend(&self, queue: &str, delay: Duration) -> bool {
         let mut readers = self.readers.lock();
         let Some(until) = readers.get_mut(queue) else { return false };
@@ -140,20 +140,20 @@ impl Broker {
         Ok((opened, consumed?))
     }
 
-    /// After a lost channel, the next retry starts another reader.
+    /// After a lost channel, the next retry starts another decoder.
     async fn return_due(
         self: Arc<Self>,
         queue: String,
         opened: OpenedChannel,
         mut consumer: Consumer,
     ) {
-        let reader = self.reader(queue.clone(), DedupKey::None, OrderKey::None);
+        let decoder = self.decoder(queue.clone(), DedupKey::None, OrderKey::None);
         while let Some(until) = self.due.time_left(&queue) {
             let Ok(arrival) = timeout_at(until, consumer.next()).await else { continue };
             let Some(Ok(arrival)) = arrival else { break };
             let tag = arrival.delivery_tag;
             // Only a worker's delivery makes it a redelivery.
-            let message = reader.read(Arrival { redelivered: false, ..arrival.into() });
+            let message = decoder.read(Arrival { redelivered: false, ..arrival.into() });
             if self.return_one(&queue, &opened.channel, tag, message).await.is_err() {
                 break;
             }

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     broker::{
-        message::received::{Reader, Received},
+        message::received::{Decoder, Received},
         wire::tap::{Arrival, Envelope, Tapped},
     },
     lease::MessageMeta,
@@ -39,7 +39,7 @@ pub enum Form {
 }
 
 pub struct Spilled {
-    reader: Arc<Reader>,
+    decoder: Arc<Decoder>,
     envelope: Envelope,
     message_id: String,
     dedup_key: String,
@@ -55,22 +55,22 @@ impl HeldMessage {
     /// Waits only for a message that is in the file.
     pub(in crate::broker) async fn read(
         tapped: Tapped,
-        reader: &Arc<Reader>,
+        decoder: &Arc<Decoder>,
         storage: &Arc<MessageStorage>,
     ) -> Self {
         let Tapped { envelope, body_bytes, delivery_count, content, .. } = tapped;
         let redelivered = envelope.redelivered;
         let spilled = match content {
             Content::InMemory { properties, body, charge } => {
-                let received = reader.read(Arrival::new(envelope, properties, body));
+                let received = decoder.read(Arrival::new(envelope, properties, body));
                 let (meta, form) = (received.meta, Form::InMemory(received.into()));
                 return Self { meta, form, _charge: charge };
             }
             Content::InFile { extent, body_start } => {
                 let _turn = storage.reading.lock().await;
-                let (reader, own_storage) = (reader.clone(), storage.clone());
+                let (decoder, own_storage) = (decoder.clone(), storage.clone());
                 let read =
-                    move || Self::read_file(envelope, extent, body_start, reader, &own_storage);
+                    move || Self::read_file(envelope, extent, body_start, decoder, &own_storage);
                 let read = tokio::task::spawn_blocking(read).await.map_err(io::Error::from);
                 read.flatten().inspect_err(|error| storage.file_failed(error)).ok().flatten()
             }
@@ -95,10 +95,10 @@ impl HeldMessage {
         envelope: Envelope,
         frames: Extent,
         body_start: u64,
-        reader: Arc<Reader>,
+        decoder: Arc<Decoder>,
         storage: &MessageStorage,
     ) -> io::Result<Option<Self>> {
-        let received = load(&reader, &envelope, &frames, body_start)?;
+        let received = load(&decoder, &envelope, &frames, body_start)?;
         let encoded = encode_up_to_body(&received.delivery);
         let Some(head) = storage.try_file(encoded.len() as u64, 0) else { return Ok(None) };
         head.write(0, &encoded)?;
@@ -108,7 +108,7 @@ impl HeldMessage {
         let names = envelope.exchange.len() + envelope.routing_key.len() + order_key.len();
         let _charge = storage.charge_stub(message_id.len() + dedup_key.len() + names);
         let spilled = Spilled {
-            reader,
+            decoder,
             envelope,
             message_id,
             dedup_key,
@@ -178,7 +178,7 @@ impl HeldMessage {
         }
         let held = self.clone();
         let read = move || match &held.form {
-            Form::InFile(it) => load(&it.reader, &it.envelope, &it.frames, it.body_start),
+            Form::InFile(it) => load(&it.decoder, &it.envelope, &it.frames, it.body_start),
             _ => Err(io::Error::other("the gateway had no room for it")),
         };
         tokio::task::spawn_blocking(read).await?.map(Arc::new)
@@ -235,14 +235,14 @@ impl HeldMessage {
 }
 
 fn load(
-    reader: &Reader,
+    decoder: &Decoder,
     envelope: &Envelope,
     frames: &Extent,
     body_start: u64,
 ) -> io::Result<Received> {
     let properties = parse_header(&frames.read(0..body_start)?)?.properties;
     let body = frames.read(body_start..frames.size())?;
-    Ok(reader.read(Arrival::new(envelope.clone(), properties, body)))
+    Ok(decoder.read(Arrival::new(envelope.clone(), properties, body)))
 }
 
 /// The delivery in protobuf, with its fields so ordered that only the body's bytes are left to follow.
