@@ -16,7 +16,7 @@ use toml::Value;
 use tracing::Level;
 
 // Ranges of durations are in milliseconds.
-const SECOND: u64 = 1000;
+pub const SECOND: u64 = 1000;
 pub const HOUR: u64 = 3600 * SECOND;
 pub const DAY: u64 = 24 * HOUR;
 

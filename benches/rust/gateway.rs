@@ -173,7 +173,7 @@ pub async fn publish(job: &Job, tally: &Tally<'_>) -> Result<()> {
     };
     let call = async |numbers: Vec<u64>| {
         let publications = numbers.into_iter().map(publication).collect();
-        let request = PublishRequest { publications, allow_unroutable: false };
+        let request = PublishRequest { publications, ..Default::default() };
         let response = client.clone().publish(request).await?.into_inner();
         ensure!(response.all_confirmed, "a message was not confirmed");
         tally.add_acks(response.results.len());

@@ -24,9 +24,9 @@ pub struct MessageMeta {
     pub failures: u32,
     /// A worker may have seen it.
     pub redelivered: bool,
-    /// It was held at two deaths of a worker. A worker holds one suspect at a time.
+    /// It was abandoned after a redelivery. In each session, a worker holds one suspect at a time.
     pub suspect: bool,
-    /// It was held at a death while a suspect, so its worker must hold nothing else.
+    /// It was abandoned while a suspect, so its next worker must hold nothing else.
     pub isolated: bool,
     /// It has another routing key than it was published with, as a retry has. The broker would
     /// dead-letter it under that one.
@@ -37,7 +37,7 @@ pub struct MessageMeta {
     pub delivery_count: u32,
     pub unreadable: bool,
     /// The gateway had no room for it, and kept only its size.
-    pub is_missing: bool,
+    pub body_dropped: bool,
     /// On an ordered queue: a digest of its keys and its body, which the next reader knows it by.
     pub identity: u64,
 }
@@ -191,7 +191,8 @@ impl MessageMeta {
         if self.redelivered { self.defer() } else { Disposition::Requeue }
     }
 
-    /// Its lease expired, or its stream dropped. That counts only if its worker held nothing else.
+    /// Its lease expired, or its stream dropped. That counts an attempt only if it was isolated,
+    /// and ran `alone`.
     pub(super) fn abandoned(
         &self,
         how: &str,

@@ -65,7 +65,7 @@ impl DedupKey {
     pub fn of(&self, message: &AmqpMessage, id_is_escaped: bool) -> Option<Key> {
         let id = || match id_is_escaped {
             true => format!("{ESCAPED}{}", message.message_id),
-            false => spell(message.message_id.as_bytes()),
+            false => key_text(message.message_id.as_bytes()),
         };
         Key::new(match self {
             Self::None => return None,
@@ -112,7 +112,7 @@ pub fn escape(bytes: &[u8]) -> String {
     text
 }
 
-fn spell(bytes: &[u8]) -> String {
+fn key_text(bytes: &[u8]) -> String {
     match str::from_utf8(bytes) {
         Ok(text) if !text.starts_with(ESCAPED) && !text.contains('\0') => text.to_owned(),
         _ => format!("{ESCAPED}{}", escape(bytes)),
@@ -129,8 +129,8 @@ fn hex_digest(parts: &[&[u8]]) -> String {
 
 fn header_key(value: &Kind) -> Option<String> {
     match value {
-        Kind::StringValue(text) | Kind::DecimalValue(text) => Some(spell(text.as_bytes())),
-        Kind::BytesValue(bytes) => Some(spell(bytes)),
+        Kind::StringValue(text) | Kind::DecimalValue(text) => Some(key_text(text.as_bytes())),
+        Kind::BytesValue(bytes) => Some(key_text(bytes)),
         Kind::IntValue(number) => Some(number.to_string()),
         Kind::TimestampValue(number) => Some(number.to_string()),
         Kind::DoubleValue(number) => Some(number.to_string()),
@@ -152,7 +152,7 @@ fn json_key(body: &[u8], steps: &[String]) -> Option<String> {
         };
     }
     match value.as_bytes().first()? {
-        b'"' => Some(spell(serde_json::from_str::<String>(value).ok()?.as_bytes())),
+        b'"' => Some(key_text(serde_json::from_str::<String>(value).ok()?.as_bytes())),
         b'-' | b'0'..=b'9' => Some(value.to_owned()),
         _ => None,
     }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Deserializer};
 use smart_default::SmartDefault;
 
 use super::key::{DedupKey, OrderKey};
-use crate::values::{DAY, Invalid, choice, count, duration, durations, from_text, tagged};
+use crate::values::{DAY, Invalid, SECOND, choice, count, duration, durations, from_text, tagged};
 
 pub const MAX_DELAY: Duration = Duration::from_secs(24 * 3600);
 pub const MAX_RETRY_DELAYS: usize = 32;
@@ -77,7 +77,7 @@ pub struct Policy {
 
     /// The broker's.
     #[default(Duration::from_mins(30))]
-    #[serde(deserialize_with = "duration::<_, 1000, { 3650 * DAY }>")]
+    #[serde(deserialize_with = "duration::<_, SECOND, { 3650 * DAY }>")]
     pub consumer_timeout: Duration,
 
     /// The fewest messages over which a stream's speed is judged. Only the simulator changes it.

@@ -25,8 +25,8 @@ pub enum RecordAction {
         hold: Duration,
         pin: bool,
     },
-    /// Claims and acks in one step.
-    Take {
+    /// Claims and acks in one step, for `auto_ack`.
+    ClaimAndAck {
         window: Duration,
     },
     Ack {
@@ -154,7 +154,9 @@ impl Record {
             {
                 RecordReply::Gone
             }
-            RecordAction::Claim { .. } | RecordAction::Take { .. } if claim.is_some() && !mine => {
+            RecordAction::Claim { .. } | RecordAction::ClaimAndAck { .. }
+                if claim.is_some() && !mine =>
+            {
                 RecordReply::Busy
             }
             RecordAction::Claim { ttl, length, hold, pin } => {
@@ -169,12 +171,12 @@ impl Record {
                 *self = Self::DoneAndClaimed { token, body, until, claim };
                 RecordReply::Late
             }
-            RecordAction::Take { window }
+            RecordAction::ClaimAndAck { window }
             | RecordAction::Ack { window }
             | RecordAction::AckInOrder { window } => {
                 *self =
                     Self::Done { token: op.token, body: op.fingerprint.body, until: now + window };
-                let in_time = mine || matches!(op.action, RecordAction::Take { .. });
+                let in_time = mine || matches!(op.action, RecordAction::ClaimAndAck { .. });
                 if in_time { RecordReply::Ok } else { RecordReply::Late }
             }
             RecordAction::Extend { by } => match claim {
@@ -211,10 +213,10 @@ impl Record {
 impl Claim {
     /// The reply, unless that is "done", and the claim if it still stands.
     fn after_late_ack(self, op: &RecordOp, now: Time) -> (Option<RecordReply>, Option<Self>) {
-        use RecordAction::{Claim, Extend, Release, Take};
+        use RecordAction::{Claim, ClaimAndAck, Extend, Release};
         match (op.action, self.token == op.token) {
             _ if self.until <= now => (None, None),
-            (Claim { .. } | Take { .. }, false) => (Some(RecordReply::Busy), Some(self)),
+            (Claim { .. } | ClaimAndAck { .. }, false) => (Some(RecordReply::Busy), Some(self)),
             (_, false) => (None, Some(self)),
             (Claim { .. } | Extend { .. } | Release, true) => {
                 let (claim, nacked, nacks_until) = (Some(self), Vec::new(), Time::ZERO);

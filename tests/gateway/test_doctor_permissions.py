@@ -43,3 +43,16 @@ def test_the_brokers_own_dead_lettering_needs_more_for_retried_messages(findings
 
     assert finding.startswith("warning: messages that were retried will end in orders.dlq")
     assert findings("broker") == []
+
+
+def test_an_ordered_queue_needs_its_lock_and_no_retry_queues(vhost, classic_queue, tmp_path):
+    def findings(configure):
+        url = vhost.url(vhost.create_user(configure=configure), "secret")
+        settings = {"order_key": "queue"}
+        return broker_findings(tmp_path, classic_queue, amqp_url=url, defaults=settings)
+
+    [finding] = findings(r"^orders(\.dlq|\.retry\.(lock|trial.*))?$")
+
+    assert finding.startswith("fault")
+    assert finding.endswith("orders.retry.reader")
+    assert findings(r"^orders(\.dlq|\.retry\.(lock|reader|trial.*))?$") == []

@@ -38,7 +38,7 @@ pub struct Delivery {
     pub is_handled: bool,
     /// A worker acked or discarded it, or the broker has confirmed a copy of it.
     pub may_be_removed: bool,
-    pub is_missing: bool,
+    pub body_dropped: bool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -160,7 +160,7 @@ impl Simulation {
 
     fn take(&mut self, channel: usize, consumer: Option<ConsumerId>) -> Option<Event<usize>> {
         let (place, (queued, _)) = self.broker.ready.pop_first()?;
-        let is_missing = self.now < self.broker.no_room_until && queued.meta.body_bytes > 100;
+        let body_dropped = self.now < self.broker.no_room_until && queued.meta.body_bytes > 100;
         let (message, channel) = (self.broker.deliveries.len(), &mut self.broker.channels[channel]);
         let delivery = Delivery {
             queued,
@@ -168,12 +168,12 @@ impl Simulation {
             since: self.now,
             is_handled: false,
             may_be_removed: false,
-            is_missing,
+            body_dropped,
         };
         self.broker.deliveries.push(delivery);
         channel.last_tag += 1;
         channel.unacked.insert(channel.last_tag, (message, consumer));
-        let meta = MessageMeta { is_missing, ..queued.meta };
+        let meta = MessageMeta { body_dropped, ..queued.meta };
         Some(Event::Arrived { tag: channel.last_tag, consumer, meta, message })
     }
 
@@ -287,7 +287,7 @@ impl Simulation {
         if plan.to != Destination::Dead(DeadReason::Unreadable) && self.fault_one_in(200) {
             return self.post(driver, answer(RepublishResult::Unfit));
         }
-        self.check(!self.broker.deliveries[delivery].is_missing, "promise 1: a copy has no body");
+        self.check(!self.broker.deliveries[delivery].body_dropped, "promise 1: a copy has no body");
         self.check_copy(delivery, &plan);
         self.broker.deliveries[delivery].may_be_removed = true;
         if let Destination::Retry(delay) = plan.to {

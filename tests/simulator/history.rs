@@ -118,7 +118,7 @@ impl Simulation {
 
     pub fn record_op(&mut self, gateway: usize, op: &RecordOp, reply: RecordReply) {
         match (op.action, reply) {
-            (RecordAction::Take { .. }, RecordReply::Ok) => {
+            (RecordAction::ClaimAndAck { .. }, RecordReply::Ok) => {
                 self.history.acks.push((op.fingerprint.key, op.fingerprint.body, op.token))
             }
             // It was done, or it expired: the gateway owes this lease nothing more.
@@ -136,8 +136,8 @@ impl Simulation {
             }
             (RecordAction::Claim { pin, .. }, RecordReply::Ok) => {
                 self.history.granted.entry(op.token).or_insert(self.now);
-                let renews = !pin && !self.is_unavailable(gateway);
-                if let Some(&lease) = self.history.by_token.get(&op.token).filter(|_| renews) {
+                let refreshes = !pin && !self.is_unavailable(gateway);
+                if let Some(&lease) = self.history.by_token.get(&op.token).filter(|_| refreshes) {
                     self.history.leases[lease].claim_until = Time::MAX;
                 }
             }
@@ -145,7 +145,7 @@ impl Simulation {
         }
     }
 
-    /// These sessions can renew no claims for now.
+    /// These sessions can refresh no claims for now.
     pub fn record_outage(&mut self, chosen: impl Fn(&Driver) -> bool) {
         for index in 0..self.history.leases.len() {
             let lease = &self.history.leases[index];

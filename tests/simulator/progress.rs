@@ -139,7 +139,7 @@ impl Simulation {
             .flat_map(|channel| self.broker.channels[*channel].unacked.values());
         unacked.map(|(delivery, _)| &self.broker.deliveries[*delivery]).any(|delivery| {
             let MessageMeta { suspect, isolated, .. } = delivery.queued.meta;
-            let counts = (suspects_too || !suspect) && !isolated && !delivery.is_missing;
+            let counts = (suspects_too || !suspect) && !isolated && !delivery.body_dropped;
             counts && !delivery.is_handled && delivery.since + STALL_LIMIT < self.now
         })
     }

@@ -124,8 +124,8 @@ impl Simulation {
         hand_out: HandOut<usize>,
     ) -> Option<usize> {
         let (delivery, now) = (hand_out.message, self.now);
-        let Delivery { queued, is_handled, is_missing, .. } = self.broker.deliveries[delivery];
-        self.check(!is_missing, "a message was handed out with no body");
+        let Delivery { queued, is_handled, body_dropped, .. } = self.broker.deliveries[delivery];
+        self.check(!body_dropped, "a message was handed out with no body");
         self.check(!is_handled, "promise 3: one delivery was taken up twice");
         self.check(hand_out.wire_bytes <= options.max_response_bytes, "a response is too large");
         self.broker.deliveries[delivery].is_handled = true;

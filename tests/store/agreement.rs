@@ -25,7 +25,7 @@ fn any_op(rng: &mut Rng, round: u32) -> RecordOp {
         15..18 => RecordAction::Nack { remember: time() },
         18 => RecordAction::Ack { window: time() },
         19..22 => RecordAction::AckInOrder { window: time() },
-        _ => RecordAction::Take { window: time() },
+        _ => RecordAction::ClaimAndAck { window: time() },
     };
     let mut op = op(key, token, action);
     op.fingerprint.body = rng.u64(..2);

@@ -35,7 +35,7 @@ async fn the_oldest_done_records_make_room() {
 #[tokio::test]
 async fn a_key_that_is_done_again_is_not_forgotten_with_its_first_record() {
     let records = small_store().await;
-    records.apply(&[op(1, 1, TAKE), op(0, 1, RecordAction::Take { window: MOMENT })]).await;
+    records.apply(&[op(1, 1, TAKE), op(0, 1, RecordAction::ClaimAndAck { window: MOMENT })]).await;
     pause().await;
     records.expect(&[(2, TAKE, RecordReply::Ok)]).await;
 
@@ -48,7 +48,7 @@ async fn a_key_that_is_done_again_is_not_forgotten_with_its_first_record() {
 async fn expired_records_make_room_before_an_older_one_that_is_still_needed() {
     let records = small_store().await;
     records.expect(&[(1, TAKE, RecordReply::Ok)]).await;
-    on_each(&records, 1..LIMIT, 1, RecordAction::Take { window: MOMENT }).await;
+    on_each(&records, 1..LIMIT, 1, RecordAction::ClaimAndAck { window: MOMENT }).await;
     pause().await;
 
     on_each(&records, LIMIT..LIMIT + 10, 1, TAKE).await;

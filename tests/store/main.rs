@@ -21,7 +21,7 @@ const MOMENT: Duration = Duration::from_millis(2);
 
 const ACK: RecordAction = RecordAction::Ack { window: HOUR };
 const NACK: RecordAction = RecordAction::Nack { remember: HOUR };
-const TAKE: RecordAction = RecordAction::Take { window: HOUR };
+const TAKE: RecordAction = RecordAction::ClaimAndAck { window: HOUR };
 
 fn claim(ttl: Duration) -> RecordAction {
     RecordAction::Claim { ttl, length: HOUR, hold: 5 * HOUR, pin: false }

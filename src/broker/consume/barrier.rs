@@ -2,7 +2,7 @@
 //!
 //! The broker's channel passes on only so many settlements at once. It keeps the rest until the
 //! queue has answered for those, and drops them if it is closed first. A consume, a cancel or a get
-//! waits for the queue, and so leaves none kept.
+//! waits for the queue, so afterwards no settlement is still buffered.
 
 use std::time::{Duration, Instant};
 

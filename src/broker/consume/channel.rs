@@ -268,7 +268,8 @@ impl ConsumerChannel {
         arrivals: &mut Vec<Tapped>,
     ) -> lapin::Result<bool> {
         let started = std::time::Instant::now();
-        // What the queue sent to a consumer just before its "empty" has arrived by a second one.
+        // With a consumer, get twice: what it was sent before the first empty reply arrives before
+        // the second.
         let mut empties_needed = if self.consumers.is_empty() { 1 } else { 2 };
         let (mut fetched, mut fetched_bytes) = (0, 0);
         while fetched == 0

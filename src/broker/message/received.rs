@@ -141,7 +141,7 @@ impl Decoder {
                 && exchange.as_str() == names::rejection_exchange(&self.queue),
             delivery_count,
             unreadable: altered.is_some(),
-            is_missing: false,
+            body_dropped: false,
             identity: 0,
         };
         let mut delivery = Delivery {

@@ -38,7 +38,7 @@ const AFTER_FAILURE: Duration = Duration::from_secs(60);
 
 pub struct DueQueues {
     /// By queue: until when this replica reads its due retries.
-    readers: Mutex<HashMap<String, Instant>>,
+    consumers: Mutex<HashMap<String, Instant>>,
     /// Queues whose retries take the usual way.
     usual: TtlMap<()>,
     /// Queues that one session is looking at, while the others wait.
@@ -49,23 +49,23 @@ pub struct DueQueues {
 impl DueQueues {
     pub fn new(stop: CancellationToken) -> Self {
         Self {
-            readers: Mutex::default(),
+            consumers: Mutex::default(),
             usual: TtlMap::default(),
             starting: Mutex::default(),
             stop,
         }
     }
 
-    /// Whether the queue has a decoder, which then stays for a retry of this delay.
+    /// Whether its due retries are being read. If so, that goes on for a retry of this delay.
     fn extend(&self, queue: &str, delay: Duration) -> bool {
-        let mut readers = self.readers.lock();
-        let Some(until) = readers.get_mut(queue) else { return false };
+        let mut consumers = self.consumers.lock();
+        let Some(until) = consumers.get_mut(queue) else { return false };
         *until = (*until).max(Instant::now() + delay + DUE_FOR);
         true
     }
 
     fn time_left(&self, queue: &str) -> Option<Instant> {
-        self.readers.lock().get(queue).copied().filter(|until| Instant::now() < *until)
+        self.consumers.lock().get(queue).copied().filter(|until| Instant::now() < *until)
     }
 }
 
@@ -105,7 +105,7 @@ impl Broker {
             let cause = why.to_string();
             tracing::warn!(queue, cause, "cannot read '{name}', so the broker returns retries");
         })?;
-        self.due.readers.lock().insert(queue.to_owned(), Instant::now() + DUE_FOR);
+        self.due.consumers.lock().insert(queue.to_owned(), Instant::now() + DUE_FOR);
         let returning = broker.return_due(queue.to_owned(), opened, consumer);
         tokio::spawn(self.due.stop.clone().run_until_cancelled_owned(returning));
         Ok(true)
@@ -140,7 +140,7 @@ impl Broker {
         Ok((opened, consumed?))
     }
 
-    /// After a lost channel, the next retry starts another decoder.
+    /// After a lost channel, the next retry starts another consumer.
     async fn return_due(
         self: Arc<Self>,
         queue: String,
@@ -158,7 +158,7 @@ impl Broker {
                 break;
             }
         }
-        self.due.readers.lock().remove(&queue);
+        self.due.consumers.lock().remove(&queue);
         opened.close().await;
     }
 

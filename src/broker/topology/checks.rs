@@ -69,6 +69,13 @@ impl Broker {
         Ok(())
     }
 
+    /// Whether it may do what the reader of an ordered queue does.
+    pub async fn check_reader(&self, queue: &str) -> Result<(), Error> {
+        let lock = names::reader_lock(queue);
+        errors::within(CALL_TIMEOUT, self.declare_wrongly(&lock, false)).await?;
+        self.count(queue).await.map(drop)
+    }
+
     /// Whether it may do what the `dlq` commands do.
     pub async fn check_dlq_commands(&self, queue: &str) -> Result<(), Error> {
         errors::within(CALL_TIMEOUT, async {
@@ -157,8 +164,8 @@ impl Broker {
 /// The queues that failed messages go to. With the broker's own dead-lettering, the dead-letter queue
 /// takes those that cannot be rejected.
 fn own_queues(queue: &str, policy: &Policy) -> Vec<String> {
-    let mut names: Vec<_> =
-        policy.retry.delays.iter().map(|delay| names::retry_queue(queue, *delay)).collect();
+    let delays = policy.retry.delays.iter().filter(|_| !policy.is_ordered());
+    let mut names: Vec<_> = delays.map(|delay| names::retry_queue(queue, *delay)).collect();
     names.sort();
     names.dedup();
     if !matches!(policy.dead_letter, DeadLetterMode::Exchange(_)) {

@@ -85,7 +85,7 @@ struct Outlet {
 #[derive(Clone, Default)]
 pub struct Taps(Arc<Mutex<FxHashMap<u16, Outlet>>>);
 
-/// Has each message before lapin has any frame that followed it. The prefetch bounds it.
+/// Receives each delivery before lapin sees any later frame. The prefetch bounds it.
 pub struct Tap {
     pub batches: mpsc::UnboundedReceiver<Vec<Tapped>>,
     taps: Taps,

@@ -156,9 +156,19 @@ impl Checks<'_> {
             &right,
         )?;
 
-        let counting = broker.count(queue).await.map(drop);
-        let right = format!("configure on {queue}");
-        self.advise(&check, counting, "GetQueue, status and the metrics cannot count it", &right)?;
+        if policy.is_ordered() {
+            let right = format!("configure on {queue} and {queue}.retry.reader");
+            self.require(
+                &check,
+                broker.check_reader(queue).await,
+                "it can be read in order",
+                &right,
+            )?;
+        } else {
+            let counting = broker.count(queue).await.map(drop);
+            let cost = "GetQueue, status and the metrics cannot count it";
+            self.advise(&check, counting, cost, &format!("configure on {queue}"))?;
+        }
         match &policy.dead_letter {
             DeadLetterMode::Exchange(name) => {
                 let good = format!("dead letters can be published to '{name}'");

@@ -23,7 +23,8 @@ pub(super) struct Lifetime {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Phase {
     Running,
-    /// It hands nothing out, and waits for what is out. With no deadline, draining ends the wait.
+    /// It hands nothing out, and waits for what is out. A drain has its own timeout, and so no
+    /// `deadline`.
     Stopping {
         since: Time,
         deadline: Option<Time>,

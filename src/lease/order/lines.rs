@@ -12,8 +12,8 @@ use crate::lease::{MessageMeta, Republish, Time};
 
 pub(super) struct Entry<M> {
     pub tag: u64,
-    /// With no key, it is in no line.
-    pub key: Option<Arc<str>>,
+    /// With none, it is in no line.
+    pub order_key: Option<Arc<str>>,
     /// As the next session must see it, with the attempts that failed while it waited in place.
     pub meta: MessageMeta,
     pub last_failure: Option<String>,
@@ -128,7 +128,7 @@ impl<M> Lines<M> {
     pub fn push(&mut self, entry: Entry<M>) -> Position {
         self.last_position += 1;
         let position = self.last_position;
-        if let Some(key) = &entry.key {
+        if let Some(key) = &entry.order_key {
             self.lines.entry(key.clone()).or_default().insert(position);
         }
         self.entries.insert(position, entry);
@@ -146,7 +146,7 @@ impl<M> Lines<M> {
     pub fn remove(&mut self, position: Position) -> Entry<M> {
         self.index_state(position, false);
         let entry = self.entries.remove(&position).expect("the state was just read");
-        if let Some(key) = &entry.key
+        if let Some(key) = &entry.order_key
             && let Some(line) = self.lines.get_mut(key)
         {
             line.remove(&position);
@@ -168,7 +168,7 @@ impl<M> Lines<M> {
     /// Adds the entry to whatever tracks its state, or takes it out.
     fn index_state(&mut self, position: Position, add: bool) {
         let count = |count: &mut usize| *count = if add { *count + 1 } else { *count - 1 };
-        let Entry { key, meta, state, .. } = &self.entries[&position];
+        let Entry { order_key: key, meta, state, .. } = &self.entries[&position];
         match state {
             State::Waiting if !add => drop(self.ready.remove(&position)),
             State::Waiting => {

@@ -74,7 +74,7 @@ impl<M: Clone> Links<M> {
                 self.fetches.insert(id, Fetch { messages, bytes, needs_count });
                 return;
             }
-            // A placeholder would keep one key's message from every other worker.
+            // A paused stream's consumer would keep one key's message from every other worker.
             ConsumerCommand::Consume { consumer, low_priority: true, .. } => Some((consumer, 0)),
             ConsumerCommand::Consume { consumer, window, .. } => Some((consumer, window.into())),
             ConsumerCommand::Stop => None,

@@ -53,10 +53,10 @@ impl<M: Clone> Messages<M> {
 
     /// Puts a message in its line, and carries on from where the last reader left it.
     pub fn push(&mut self, entry: Entry<M>, now: Time) {
-        let (meta, has_key) = (entry.meta, entry.key.is_some());
+        let (meta, has_order_key) = (entry.meta, entry.order_key.is_some());
         let position = self.lines.push(entry);
         self.last_change = now;
-        if !has_key {
+        if !has_order_key {
             self.observe(position, MessageEvent::Unordered);
         }
         match self.saved.arrived(meta.identity, meta.redelivered, now) {
@@ -164,7 +164,7 @@ impl<M: Clone> Messages<M> {
     /// back after its successor had run, so the key moves on only once the store knows.
     pub fn settle(&mut self, position: Position, how: Progress, now: Time) {
         let meta = self.lines[position].meta;
-        // With no key it cannot be told from another that has the same body, and that must run.
+        // With no de-duplication key, it looks the same as another with that body, which must run.
         if meta.fingerprint.is_none() {
             self.saved.delete(meta.identity);
             return self.leave(position, how, now);

@@ -2,7 +2,7 @@
 //!
 //! The reader reads ahead, and keeps one line of messages for each order key. Sessions take messages
 //! from it as they would from the broker, each over a *link*, and it gives them only the first of a
-//! line. So leases, claims and prefetch follow the same rules as on any other queue.
+//! line. So leases, claims and prefetch work as on any other queue.
 
 mod counts;
 mod event;
@@ -94,7 +94,10 @@ impl<M: Clone> Reader<M> {
             Event::Arrived { tag, key, meta, message } => {
                 self.messages.tags.arrived(tag);
                 let (last_failure, arrived, state) = (None, now, State::Waiting);
-                self.arrived(Entry { tag, key, meta, last_failure, message, arrived, state }, now);
+                self.arrived(
+                    Entry { tag, order_key: key, meta, last_failure, message, arrived, state },
+                    now,
+                );
             }
             Event::Counted(count) => self.counted(count, now),
             Event::Lost(why) => self.stop(&SessionEvent::Lost(why)),
@@ -206,7 +209,7 @@ impl<M: Clone> Reader<M> {
 
     fn line_up(&mut self, entry: Entry<M>, now: Time) {
         let returns = entry.meta.delivery_count;
-        if entry.meta.is_missing {
+        if entry.meta.body_dropped {
             self.overflow.get_or_insert(Overflow::new(self.messages.lines.len(), returns, now));
         } else if self.overflow.is_none() || self.messages.is_near_delivery_limit(returns) {
             self.messages.push(entry, now);

@@ -123,7 +123,7 @@ impl SavedProgress {
 
     pub fn is_saved(&self, identity: u64) -> bool {
         !self.unsaved.contains(&identity)
-            && !self.in_flight.as_ref().is_some_and(|batch| batch.binary_search(&identity).is_ok())
+            && self.in_flight.as_ref().is_none_or(|batch| batch.binary_search(&identity).is_err())
     }
 
     pub fn is_all_saved(&self) -> bool {

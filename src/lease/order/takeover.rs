@@ -99,8 +99,8 @@ mod tests {
 
     fn entry(message: char, delivery_count: u32) -> Entry<char> {
         let meta = MessageMeta { delivery_count, ..MessageMeta::default() };
-        let (key, last_failure, state) = (None, None, State::Waiting);
-        Entry { tag: 0, key, meta, last_failure, message, arrived: Time::ZERO, state }
+        let (order_key, last_failure, state) = (None, None, State::Waiting);
+        Entry { tag: 0, order_key, meta, last_failure, message, arrived: Time::ZERO, state }
     }
 
     fn waiting() -> Takeover<char> {

@@ -53,7 +53,7 @@ fn describe<M>((first, waiting): (&Entry<M>, usize), now: Time) -> BlockedKey<'_
         State::CopyFailed { why, .. } => format!("it cannot be dead-lettered: {why}"),
     };
     BlockedKey {
-        key: first.key.as_deref().unwrap_or_default(),
+        key: first.order_key.as_deref().unwrap_or_default(),
         waiting,
         reason,
         message: &first.message,

@@ -52,7 +52,7 @@ pub(super) fn admit(meta: &MessageMeta, stage: Stage, policy: &Policy) -> Admiss
         Stage::Arrived { similar_suspects, prefetch } => {
             let too_many_suspects =
                 meta.suspect && similar_suspects >= WAITING_SUSPECTS.max(prefetch as usize);
-            if meta.is_missing {
+            if meta.body_dropped {
                 Admission::Wait
             } else if meta.awaits_rejection && policy.dead_letter == DeadLetterMode::Broker {
                 Admission::Reject
@@ -109,7 +109,7 @@ mod tests {
             (plain, 99, 1, Proceed),
             (MessageMeta { delivery_count: 2, ..plain }, 0, 1, Proceed),
             (MessageMeta { delivery_count: 3, ..plain }, 0, 1, Defer),
-            (MessageMeta { is_missing: true, delivery_count: 3, ..plain }, 0, 1, Wait),
+            (MessageMeta { body_dropped: true, delivery_count: 3, ..plain }, 0, 1, Wait),
             (MessageMeta { awaits_rejection: true, ..plain }, 0, 1, Proceed),
             (suspect, 15, 1, Proceed),
             (suspect, 16, 1, Defer),

@@ -1,7 +1,10 @@
-//! The timing of claims: how long each is written for, and when it is renewed.
+//! The timing of claims: how long each is written for, and when it is refreshed.
 //!
 //! A claim is a lease's hold on its key in the store. It must last at least as long as the lease,
 //! or a second worker could be given a copy.
+//!
+//! A lease with a duration is claimed until its deadline. One with none is claimed for the longer of
+//! `grace` and its linger, plus half of `grace`, and is refreshed every quarter of `grace`.
 
 use std::time::Duration;
 
@@ -14,8 +17,8 @@ const SLACK: Duration = Duration::from_millis(250);
 pub(super) struct Claims {
     /// `timers.grace`.
     grace: Duration,
-    /// Only leases with no duration need renewing, and one timer serves them all.
-    next_renewal: Option<Time>,
+    /// Only leases with no duration need refreshing, and one timer serves them all.
+    next_refresh: Option<Time>,
 }
 
 /// What an Extend is granted.
@@ -26,7 +29,7 @@ pub(super) struct Extension {
 
 impl Claims {
     pub fn new(grace: Duration) -> Self {
-        Self { grace, next_renewal: None }
+        Self { grace, next_refresh: None }
     }
 
     /// How long a lease lasts. For one with no duration, how long it outlives the gateway.
@@ -34,7 +37,7 @@ impl Claims {
         options.length.unwrap_or(self.grace.max(options.linger))
     }
 
-    /// A claim that covers the lease as it stands. It also plans the next renewal.
+    /// A claim that covers the lease as it stands. It also plans the next refresh.
     pub fn cover(&mut self, lease: &Lease, now: Time) -> RecordAction {
         self.claim(lease, lease.deadline, Duration::ZERO, false, now)
     }
@@ -51,14 +54,14 @@ impl Claims {
         let ttl = match lease.options.length {
             Some(_) => deadline.saturating_sub(now) + SLACK,
             None => {
-                self.next_renewal.get_or_insert(now + self.grace / 4);
+                self.next_refresh.get_or_insert(now + self.grace / 4);
                 if pin { at_least } else { at_least.max(length + self.grace / 2) }
             }
         };
         RecordAction::Claim { ttl, length, hold: lease.hold_until.saturating_sub(now), pin }
     }
 
-    /// The claim is a whole one, since the store may have lost the one that this lease had.
+    /// Writes a full `Claim` and not an `Extend`, in case the store has lost the old claim.
     pub fn extend(
         &mut self,
         lease: &mut Lease,
@@ -70,7 +73,7 @@ impl Claims {
         let mut until = now + by.unwrap_or(self.length(&lease.options));
         let deadline = lease.deadline.max(until);
         if !on_own_stream {
-            // The caller may have lost the stream, so it cannot count on the time that that gives.
+            // The caller may have lost its stream, whose refreshes then stop. So pin the claim.
             let can_expire = lease.options.length.is_some() || !stream_is_open;
             until = lease.pinned_until.max(if can_expire { deadline } else { until });
             lease.pinned_until = until;
@@ -79,7 +82,7 @@ impl Claims {
         Extension { deadline, claim: self.claim(lease, deadline, until - now, !on_own_stream, now) }
     }
 
-    /// Until when a claim that went to the store at `sent` surely lasts. `None` if renewals keep it.
+    /// Until when a claim that went to the store at `sent` surely lasts. `None` if refreshes keep it.
     pub fn lasts_until(lease: &Lease, claim: RecordAction, sent: Time) -> Option<Time> {
         match claim {
             RecordAction::Claim { ttl, pin, .. } if pin || lease.options.length.is_some() => {
@@ -99,16 +102,16 @@ impl Claims {
         now > sent + SLACK
     }
 
-    pub fn take_due_renewal(&mut self, now: Time) -> bool {
-        self.next_renewal.take_if(|at| *at <= now).is_some()
+    pub fn take_due_refresh(&mut self, now: Time) -> bool {
+        self.next_refresh.take_if(|at| *at <= now).is_some()
     }
 
-    pub fn stop_renewing(&mut self) {
-        self.next_renewal = None;
+    pub fn stop_refreshing(&mut self) {
+        self.next_refresh = None;
     }
 
     pub fn next_wake(&self) -> Option<Time> {
-        self.next_renewal
+        self.next_refresh
     }
 }
 
@@ -124,15 +127,15 @@ mod tests {
 
     #[test]
     fn a_claim_outlasts_its_lease() {
-        // The lease's length, its linger, the claim's length, and the first renewal.
-        for (length, linger, expected, renewal) in [
+        // The lease's length, its linger, the claim's length, and the first refresh.
+        for (length, linger, expected, refresh) in [
             (Some(30), 0, seconds(30) + SLACK, None),
             (None, 0, seconds(30), Some(seconds(5))),
             (None, 60, seconds(70), Some(seconds(5))),
         ] {
             let mut claims = Claims::new(seconds(20));
             assert_eq!(ttl(claims.cover(&lease(length, linger), Time::ZERO)), expected);
-            assert_eq!(claims.next_wake(), renewal);
+            assert_eq!(claims.next_wake(), refresh);
         }
     }
 

@@ -18,7 +18,7 @@ const FIRST_WAIT: Duration = Duration::from_secs(2);
 const REST_FACTOR: u32 = 4;
 /// How often a worker that is being waited for is asked what it holds.
 const ASK_INTERVAL: Duration = Duration::from_millis(100);
-/// How often a hold-back is renewed, and how soon a worker that may be idle is tried again.
+/// How often a hold-back is refreshed, and how soon a worker that may be idle is tried again.
 const INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, PartialEq, Eq)]

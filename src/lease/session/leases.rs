@@ -59,24 +59,24 @@ impl<M: Clone> Leases<M> {
         true
     }
 
-    pub fn renew_if_due(&mut self, now: Time) {
+    pub fn refresh_if_due(&mut self, now: Time) {
         if self.store.clear_idle_failure(now) {
-            self.renew_all(now);
+            self.refresh_all(now);
         }
-        if self.claims.take_due_renewal(now) && self.store.stall().is_none() {
-            self.renew_all(now);
+        if self.claims.take_due_refresh(now) && self.store.stall().is_none() {
+            self.refresh_all(now);
         }
     }
 
-    pub fn renew_all(&mut self, now: Time) {
+    pub fn refresh_all(&mut self, now: Time) {
         for serial in self.table.serials(|entry| entry.is_keyed() && entry.has_open_lease()) {
             let claim = self.claims.cover(self.table.lease(serial), now);
-            self.write(serial, claim, Purpose::Renew);
+            self.write(serial, claim, Purpose::Refresh);
         }
     }
 
-    /// Acts on the store's reply to a renewed claim, and says whether the lease still has it.
-    pub fn renewed(&mut self, serial: Serial, reply: RecordReply, cx: &mut Context<M>) -> bool {
+    /// Acts on the store's reply to a refreshed claim, and says whether the lease still has it.
+    pub fn refreshed(&mut self, serial: Serial, reply: RecordReply, cx: &mut Context<M>) -> bool {
         match reply {
             RecordReply::Ok
             | RecordReply::Left(_)
@@ -171,7 +171,7 @@ impl<M: Clone> Leases<M> {
         false
     }
 
-    /// Ends a lease that its worker did not settle. `ran_alone`: that worker held nothing else.
+    /// Ends a lease that its worker did not settle. `ran_alone`: it was isolated at that worker.
     pub fn abandon(&mut self, serial: Serial, ran_alone: bool, cx: &mut Context<M>) {
         self.revoked.push((RevokeReason::Expired, self.table.lease_id(serial)));
         let (lease, meta) = (self.table.free_slot(serial), self.table[serial].meta);
@@ -213,6 +213,15 @@ impl<M: Clone> Leases<M> {
                 Phase::Unleased | Phase::Republishing { .. } => drop(self.table.remove(serial)),
             }
         }
+    }
+
+    /// Requeues everything. Claims are left standing, so workers can settle at another replica.
+    pub fn abort(&mut self) {
+        for serial in self.table.serials(|_| true) {
+            self.table.nack(serial, true);
+        }
+        self.store.stop();
+        self.claims.stop_refreshing();
     }
 
     /// Requeues keep their order, so they wait for older leases that are still ending.

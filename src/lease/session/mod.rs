@@ -1,8 +1,8 @@
 //! One channel's messages and the leases on them. A session serves either one stream, or all the
 //! `Lease` calls for one queue.
 //!
-//! This file only passes events and results between the parts. Each part owns its state, and its
-//! methods take as arguments whatever else they need.
+//! This file passes events and results between the parts, and decides how a stream's end or a
+//! failure of the store reaches them. Each part owns its state, and takes the rest as arguments.
 
 mod admission;
 mod claims;
@@ -117,15 +117,15 @@ impl<M: Clone> Session<M> {
             Event::Stored(replies) => self.stored(replies),
             Event::StoreHealth(health) => {
                 if health.is_ok() {
-                    leases.renew_all(now);
+                    leases.refresh_all(now);
                 }
                 leases.store.set_outage(health.err());
             }
             Event::Republished { serial, result } => leases.table.republished(serial, result, cx),
             Event::Request { id, request } => self.requests.start(id, request, leases, cx),
-            Event::Flow { id, prefetch: window, paused } => {
+            Event::Flow { id, prefetch: wanted, paused } => {
                 if let Some(stream) = &mut clients.stream {
-                    stream.flow(id, window, paused);
+                    stream.flow(id, wanted, paused);
                     prefetch.stream_window = Some(stream.window());
                 }
             }
@@ -148,8 +148,8 @@ impl<M: Clone> Session<M> {
         self.prefetch.count_departures(&mut self.leases.table, &self.cx);
     }
 
-    /// Does all that is due, and returns what the caller must carry out. The steps follow a
-    /// message's way back from its worker to the broker, so each only makes work for later ones.
+    /// Does all that is due, and returns what the caller must carry out. Each step makes work only
+    /// for later steps, so one pass is enough.
     pub fn advance(&mut self, now: Time) -> Vec<Effect<M>> {
         self.cx.now = now;
         self.run_timers();
@@ -232,7 +232,7 @@ impl<M: Clone> Session<M> {
                 self.abandon(serial);
             }
         }
-        self.leases.renew_if_due(self.cx.now);
+        self.leases.refresh_if_due(self.cx.now);
     }
 
     fn serve_clients(&mut self) {
@@ -258,18 +258,17 @@ impl<M: Clone> Session<M> {
 
     fn adjust_prefetch(&mut self) -> Option<Effect<M>> {
         let demand = self.demand();
+        let Self { cx, clients, leases, prefetch, .. } = self;
         // What goes back makes room in the window, which the plan must see.
-        self.requeue(&demand);
-        let command = self.prefetch.plan(&demand, &mut self.leases.table, &self.cx);
+        prefetch.requeue(&demand, leases, cx);
+        let command = prefetch.plan(&demand, &mut leases.table, cx);
         match command {
-            Some(Effect::Command(ConsumerCommand::Fetch { .. })) => {
-                self.clients.polls.fetch_started()
-            }
+            Some(Effect::Command(ConsumerCommand::Fetch { .. })) => clients.polls.fetch_started(),
             Some(_) => {}
             // Requeues may have waited for a narrower window. No command is needed for one.
-            None => self.requeue(&demand),
+            None => prefetch.requeue(&demand, leases, cx),
         }
-        self.prefetch.count_if_due(&self.leases.table, &mut self.cx);
+        prefetch.count_if_due(&leases.table, cx);
         command
     }
 
@@ -299,18 +298,7 @@ impl<M: Clone> Session<M> {
         if !offers.is_empty() || store_is_busy || !cx.may_hand_out() {
             return false;
         }
-        if let Some(stream) = clients.stream_recipient(&leases.table.slots) {
-            offers.offer_to(&stream, leases, isolation, cx);
-        }
-        let mut after = None;
-        while leases.table.waiting.oldest().is_some()
-            && let Some(call) = clients.poll_recipient(after, &leases.table.slots)
-        {
-            if offers.offer_to(&call, leases, isolation, cx) {
-                clients.polls.mark_offered(call.poll);
-            }
-            after = call.poll;
-        }
+        offers.offer_to_all(clients, leases, isolation, cx);
         if leases.table.waiting.ready.is_empty() {
             self.prefetch.surplus.all_taken(offers.len());
         }
@@ -379,7 +367,7 @@ impl<M: Clone> Session<M> {
                     self.requests.replied(op, reply, sent, &mut self.leases, &mut self.cx)
                 }
                 _ if !leases.table.holds(serial, op.op.token) => {}
-                Purpose::Renew => drop(leases.renewed(serial, reply, cx)),
+                Purpose::Refresh => drop(leases.refreshed(serial, reply, cx)),
                 Purpose::Expire => {
                     if leases.expiry_checked(serial, reply, cx) {
                         self.abandon(serial);
@@ -389,20 +377,13 @@ impl<M: Clone> Session<M> {
             }
         }
         if self.leases.store.clear_failure() {
-            self.leases.renew_all(now);
+            self.leases.refresh_all(now);
         }
         self.hand_out(sent);
     }
 
     fn demand(&self) -> Demand {
         Demand::of(&self.clients, &self.leases, &self.isolation, &self.cx)
-    }
-
-    fn requeue(&mut self, demand: &Demand) {
-        self.prefetch.return_surplus(demand, &mut self.leases.table, &mut self.cx);
-        if self.leases.table.has_requeues() && self.prefetch.may_requeue(demand, &self.cx) {
-            self.leases.send_requeues();
-        }
     }
 
     fn channel_lost(&mut self, why: Error) {
@@ -446,15 +427,10 @@ impl<M: Clone> Session<M> {
         }
     }
 
-    /// Requeues everything. Claims are left standing, so workers can settle at another replica.
     fn abort(&mut self) {
         let Self { cx, leases, .. } = self;
         cx.draining_since.get_or_insert(cx.now);
-        for serial in leases.table.serials(|_| true) {
-            leases.table.nack(serial, true);
-        }
-        leases.store.stop();
-        leases.claims.stop_renewing();
+        leases.abort();
         self.requests.abort(cx);
         self.offers.clear();
     }

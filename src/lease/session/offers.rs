@@ -61,8 +61,30 @@ impl Offers {
         apply(serial, admit(&meta, stage, &cx.policy), table, cx);
     }
 
+    /// Fills the stream's free slots, or those of each `Lease` call in turn.
+    pub fn offer_to_all<M: Clone>(
+        &mut self,
+        clients: &mut Clients,
+        leases: &mut Leases<M>,
+        isolation: &mut Isolation,
+        cx: &mut Context<M>,
+    ) {
+        if let Some(stream) = clients.stream_recipient(&leases.table.slots) {
+            self.offer_to(&stream, leases, isolation, cx);
+        }
+        let mut after = None;
+        while leases.table.waiting.oldest().is_some()
+            && let Some(call) = clients.poll_recipient(after, &leases.table.slots)
+        {
+            if self.offer_to(&call, leases, isolation, cx) {
+                clients.polls.mark_offered(call.poll);
+            }
+            after = call.poll;
+        }
+    }
+
     /// Fills the recipient's free slots, and says whether it offered anything.
-    pub fn offer_to<M: Clone>(
+    fn offer_to<M: Clone>(
         &mut self,
         recipient: &Recipient,
         leases: &mut Leases<M>,
@@ -124,7 +146,7 @@ impl Offers {
             closing: false,
         };
         let action = match options.auto_ack {
-            true => RecordAction::Take { window: cx.policy.dedup_window },
+            true => RecordAction::ClaimAndAck { window: cx.policy.dedup_window },
             false => leases.claims.cover(&lease, cx.now),
         };
         leases.table.take_slot(serial, lease);
@@ -217,10 +239,10 @@ impl Offers {
         }
         leases.table.set_deadline(serial, deadline);
         if keyed {
-            // This also plans the next renewal, since the last one skipped offers.
+            // This also plans the next refresh, since the last one skipped offers.
             let claim = leases.claims.cover(leases.table.lease(serial), cx.now);
             if Claims::falls_short(sent, cx.now) {
-                leases.write(serial, claim, Purpose::Renew);
+                leases.write(serial, claim, Purpose::Refresh);
             }
         }
         HandOut { lease: Some(leases.table.lease_id(serial)), wire_bytes, message }

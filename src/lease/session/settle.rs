@@ -268,7 +268,7 @@ fn extended<M: Clone>(
         leases.found_done(serial, mine, same_body, cx);
         return Outcome::Gone.into();
     }
-    if !leases.renewed(serial, reply, cx) {
+    if !leases.refreshed(serial, reply, cx) {
         return Outcome::Gone.into();
     }
     let table = &mut leases.table;

@@ -21,7 +21,7 @@ pub(super) struct StoreOp {
 pub(super) enum Purpose {
     Offer,
     Withdraw,
-    Renew,
+    Refresh,
     /// The lease's deadline has passed.
     Expire,
     /// For the lease at `index` in a client's request.
@@ -128,7 +128,7 @@ impl StoreQueue {
         let offers = offers.map(|one| one.serial).collect();
         batch.append(&mut self.queued);
         // Every claim is written again once the store is back.
-        batch.retain(|one| one.purpose != Purpose::Renew);
+        batch.retain(|one| one.purpose != Purpose::Refresh);
         self.queued = batch;
         offers
     }
@@ -165,10 +165,10 @@ mod tests {
     }
 
     #[test]
-    fn a_failed_batch_goes_again_in_order_without_its_offers_and_renewals() {
+    fn a_failed_batch_goes_again_in_order_without_its_offers_and_refreshes() {
         let mut queue = StoreQueue::new(&Policy::default());
         queue.push(op(1, Purpose::Offer));
-        queue.push(op(2, Purpose::Renew));
+        queue.push(op(2, Purpose::Refresh));
         queue.push(op(3, Purpose::Expire));
         assert_eq!(tokens(queue.next_batch(Time::ZERO)), [1, 2, 3]);
         queue.push(op(4, Purpose::Withdraw));

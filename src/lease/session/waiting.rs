@@ -19,7 +19,7 @@ pub(super) struct Waiting {
 impl Waiting {
     pub fn insert(&mut self, serial: Serial, meta: &MessageMeta) {
         let kind = match meta {
-            MessageMeta { is_missing: true, .. } => &mut self.missing,
+            MessageMeta { body_dropped: true, .. } => &mut self.missing,
             MessageMeta { isolated: true, .. } => &mut self.isolated,
             MessageMeta { suspect: true, .. } => &mut self.suspects,
             _ => &mut self.ready,

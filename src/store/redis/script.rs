@@ -52,7 +52,7 @@ pub(super) fn pack(namespace: &str, scope: &Scope, ops: &[&RecordOp]) -> ScriptI
             packed.put_uint(fingerprint.body, BODY_DIGEST_BYTES);
         }
         call.arg(packed);
-        if !matches!(run[0].action, RecordAction::Claim { .. } | RecordAction::Take { .. }) {
+        if !matches!(run[0].action, RecordAction::Claim { .. } | RecordAction::ClaimAndAck { .. }) {
             likely_to_exist = indexes.len();
         }
     }
@@ -77,7 +77,7 @@ fn pack_action(action: RecordAction) -> Vec<u8> {
         RecordAction::Claim { ttl, length, hold, pin } => {
             (if pin { b'P' } else { b'C' }, [ttl, length, hold].map(millis))
         }
-        RecordAction::Take { window } => (b'T', [millis(window), 0, 0]),
+        RecordAction::ClaimAndAck { window } => (b'T', [millis(window), 0, 0]),
         RecordAction::Ack { window } => (b'A', [millis(window), 0, 0]),
         RecordAction::AckInOrder { window } => (b'K', [millis(window), 0, 0]),
         RecordAction::Extend { by } => (b'E', [by.map_or(0, millis), by.is_some().into(), 0]),

@@ -77,13 +77,13 @@ impl HeldMessage {
             Content::Missing => None,
         };
         spilled.unwrap_or_else(|| {
-            let (wire_bytes, is_missing) = (body_bytes + 1, true);
+            let (wire_bytes, body_dropped) = (body_bytes + 1, true);
             let meta = MessageMeta {
                 body_bytes,
                 wire_bytes,
                 redelivered,
                 delivery_count,
-                is_missing,
+                body_dropped,
                 ..MessageMeta::default()
             };
             Self { meta, form: Form::Missing, _charge: storage.charge_stub(0) }

@@ -80,7 +80,7 @@ impl RelayedParts {
             Place::Memory(charge) => (Encoded::InMemory(self.in_memory.into()), charge),
             Place::File(extent) => (Encoded::InFile(extent), stub()),
             Place::Nowhere => {
-                let meta = MessageMeta { is_missing: true, ..meta };
+                let meta = MessageMeta { body_dropped: true, ..meta };
                 return HeldMessage { meta, form: Form::Missing, _charge: stub() };
             }
         };

@@ -15,7 +15,7 @@ pub(super) use self::{channel::Channel, demand::Demand};
 use self::{
     consumers::Consumers, demand::Client, sizes::Sizes, surplus::Surplus, throughput::Throughput,
 };
-use super::{context::Context, polls::PollDemand, table::Table};
+use super::{context::Context, leases::Leases, polls::PollDemand, table::Table};
 use crate::{
     error::Error,
     lease::{ConsumerCommand, ConsumerId, Effect, Policy, QueueCount, Time},
@@ -173,12 +173,20 @@ impl PrefetchController {
     }
 
     /// Requeues wait for a consumer that is stopping, which would only get them again.
-    pub fn may_requeue<M>(&self, demand: &Demand, cx: &Context<M>) -> bool {
-        demand.wants_messages || self.has_narrowed(demand, cx)
+    pub fn requeue<M: Clone>(
+        &mut self,
+        demand: &Demand,
+        leases: &mut Leases<M>,
+        cx: &mut Context<M>,
+    ) {
+        self.return_surplus(demand, &mut leases.table, cx);
+        if leases.table.has_requeues() && (demand.wants_messages || self.has_narrowed(demand, cx)) {
+            leases.send_requeues();
+        }
     }
 
     /// Requeues the waiting messages that this session's workers will not take.
-    pub fn return_surplus<M: Clone>(
+    fn return_surplus<M: Clone>(
         &mut self,
         demand: &Demand,
         table: &mut Table<M>,

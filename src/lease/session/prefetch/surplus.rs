@@ -46,7 +46,8 @@ impl Surplus {
         self.narrowing
     }
 
-    /// A protected consumer is replaced only later, and has taken messages again by then.
+    /// A stream's first consumer is kept for a while, in case it is the single active one. By the
+    /// time it is replaced, it has taken messages again.
     pub(super) fn narrowed(&mut self) {
         self.narrowing |= self.most.is_some();
     }
@@ -155,7 +156,7 @@ impl Surplus {
         let Some(stale_before) = cx.now.checked_sub(longest_wait) else { return false };
         let keeps_isolated = has_backlog && demand.is_isolating;
         let is_stale = |Entry { arrived, meta, .. }: &Entry<M>| {
-            *arrived <= stale_before && !meta.is_missing && !(meta.isolated && keeps_isolated)
+            *arrived <= stale_before && !meta.body_dropped && !(meta.isolated && keeps_isolated)
         };
 
         let is_stuck = table.waiting.ready.first().is_some_and(|first| is_stale(&table[*first]));

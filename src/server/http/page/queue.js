@@ -127,7 +127,9 @@ function blockedKeys(queue, { reader, waiting, look_ahead, blocked_keys, warning
     {},
     warning !== "" && h("p", { class: "bad" }, `It may be out of order: ${warning}.`),
     rows.length ? table(headings, rows) : empty("No key is blocked."),
-    empty(`${reader} reads it, and ${number(waiting)} of at most ${number(look_ahead)} wait there.`),
+    empty(
+      `${reader} reads it, and ${number(waiting)} of at most ${number(look_ahead)} wait there.`,
+    ),
   );
 }
 
