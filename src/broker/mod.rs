@@ -33,7 +33,7 @@ use self::{
 pub use self::{
     consume::{
         channel::{Command, ConsumerChannel},
-        open::OpenedChannel,
+        open::{OpenedChannel, ReaderLock},
     },
     dlq::{
         dead_letter::DeadLetter,

@@ -243,7 +243,7 @@ async fn follow<T>(
 /// A table whose columns are fixed beforehand. Its headings come with its first row.
 fn lines(json: bool) -> impl FnMut(&DeadLetterEntry) -> io::Result<()> {
     let row = |[id, reason, attempts, died, failure]: [&str; 5]| {
-        line(format!("{:<36}  {reason:<18}  {attempts:<8}  {died:<20}  {failure}", plain(id)))
+        line(format!("{:<36}  {reason:<19}  {attempts:<8}  {died:<20}  {failure}", plain(id)))
     };
     let mut headings = Some(["ID", "REASON", "ATTEMPTS", "DIED", "LAST FAILURE"]);
     move |letter| {

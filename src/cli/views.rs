@@ -90,6 +90,10 @@ fn show_queues(queues: &[QueueStatus]) -> std::io::Result<()> {
                 "{queue} is read in order by {reader}, where {waiting} of its ready messages wait"
             )
         }));
+        let unordered = order.iter().map(|order| order.unordered).filter(|count| *count > 0);
+        notes.extend(unordered.map(|count| {
+            format!("{queue} had {count} messages with no order key, which ran in no order")
+        }));
         let warning = order.iter().map(|order| &order.warning).filter(|text| !text.is_empty());
         notes.extend(warning.map(|text| format!("{queue} may be out of order: {text}")));
         notes.extend(

@@ -71,6 +71,8 @@ pub enum Event<M> {
     },
     /// Answers [`Effect::Count`]. `None` if the broker did not tell.
     Counted(Option<QueueCount>),
+    /// Answers [`Effect::Confirm`].
+    Confirmed,
     /// Answers [`Effect::HoldBack`] with the number of leases that the worker has in all sessions.
     /// `None` if another session is holding it back.
     WorkerHolds(Option<u32>),
@@ -196,6 +198,8 @@ pub enum Effect<M> {
     Command(ConsumerCommand),
     /// Asks the broker for the queue's counts. One is outstanding at a time.
     Count,
+    /// Asks an ordered queue's reader to say when the nacks so far would outlast it.
+    Confirm,
     /// Tells every session of every replica to give this worker nothing for [`HOLD_BACK`], or
     /// that it may go on. One is outstanding at a time.
     ///

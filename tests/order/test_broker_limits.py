@@ -4,6 +4,7 @@ import pytest
 
 from harness.api import OK, ids
 from harness.checks import assert_quiet
+from harness.doctor import broker_findings
 from harness.waiting import eventually
 from order.support import events, finish, lose_after_reading, publish, take
 
@@ -77,3 +78,28 @@ def test_a_reader_starts_again_before_the_consumer_timeout(vhost, queue, start):
     assert stream.ack(held) == [OK]
     finish(stream, "a1")
     assert not [one for one in stream.responses if one.HasField("notice")]
+
+
+def test_operators_are_warned_at_half_of_the_delivery_limit(vhost, start, commands):
+    queue = vhost.declare("orders", "quorum", {"x-delivery-limit": 8})
+    publish(vhost, queue, "a0")
+    for _ in range(4):
+        lose_after_reading(vhost, queue, 1)
+
+    gateway = start()
+    stream = gateway.client.subscribe(queue)
+    take(stream, "a0")
+
+    eventually(lambda: "At 6, they are dead-lettered" in commands(gateway)("status"), "a warning")
+
+
+def test_doctor_warns_of_a_delivery_limit_and_of_one_key_for_both(vhost, quorum_queue, tmp_path):
+    def findings(**settings):
+        defaults = {"order_key": "header:account", **settings}
+        return broker_findings(tmp_path, quorum_queue, amqp_url=vhost.url(), defaults=defaults)
+
+    [limit] = findings()
+    [same_key] = findings(delivery_limit="none", dedup_key="header:account")
+
+    assert "its delivery limit of 20" in limit
+    assert "order_key and dedup_key are the same" in same_key

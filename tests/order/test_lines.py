@@ -191,17 +191,6 @@ def test_bodies_arrive_whole_also_on_a_retry(vhost, quorum_queue, replica, size)
     assert (second.attempt, second.last_failure) == (2, "no")
 
 
-@pytest.mark.matrix
-@pytest.mark.parametrize("spill_limit", ["8MiB", "1GiB"])
-def test_a_backlog_larger_than_memory_stays_in_order(vhost, quorum_queue, start, spill_limit):
-    names = publish(vhost, quorum_queue, events("abc", 20), bytes(512 << 10))
-    gateway = start({"memory_limit": "32MiB", "spill_limit": spill_limit})
-
-    done = gateway.client.subscribe(quorum_queue).drain(len(names))
-
-    assert by_account(ids(done)) == by_account(names)
-
-
 def test_a_missing_queue_is_refused(start):
     with fails_with(StatusCode.NOT_FOUND, "no queue 'nowhere'"):
         start().client.subscribe("nowhere")

@@ -67,3 +67,26 @@ def test_the_readers_metrics(vhost, classic_queue, start):
 
 def test_unblock_needs_an_ordered_queue(classic_queue, gateway, commands):
     assert "has no order_key" in commands(gateway).error_of("unblock", classic_queue, "a")
+
+
+def test_unblock_works_with_no_worker(vhost, queue, start, commands):
+    gateway = start(retry_delays=["1h"])
+    stream = gateway.client.subscribe(queue)
+    publish(vhost, queue, "a0 a1")
+    assert stream.nack(take(stream, "a0")) == [OK]
+    gateway.kill()
+    gateway = start()
+
+    assert commands(gateway).json("unblock", queue, "a", "--dead-letter") == [{"message_id": "a0"}]
+
+    take(gateway.client.subscribe(queue), "a1")
+
+
+def test_status_counts_the_messages_with_no_order_key(vhost, classic_queue, start, commands):
+    gateway = start(order_key="header:acount")
+    publish(vhost, classic_queue, "a0 a1")
+
+    stream = gateway.client.subscribe(classic_queue)
+    take(stream, "a0 a1")
+
+    assert "had 2 messages with no order key" in commands(gateway)("status")

@@ -235,3 +235,30 @@ def test_a_store_that_forgets_everything_leaves_the_order(vhost, quorum_queue, s
     redis.client.flushall()
 
     finish(relay.client.subscribe(quorum_queue), "a0 a1")
+
+
+@pytest.mark.matrix
+@pytest.mark.parametrize("action", [DISCARD, REJECT, pb.NACK_ACTION_RETRY])
+def test_a_nack_that_a_dead_reader_never_got_is_gone(vhost, quorum_queue, start, action):
+    reader, relay = start(), start()
+    become_reader(reader, quorum_queue)
+    publish(vhost, quorum_queue, "a0")
+    stream = relay.client.subscribe(quorum_queue)
+    first = take(stream, "a0")
+
+    reader.kill()
+
+    assert stream.nack(first, action=action) == [pb.OUTCOME_GONE]
+    assert take(stream, "a0").attempt == 1
+
+
+def test_a_nack_that_is_answered_outlasts_the_reader(vhost, quorum_queue, start):
+    reader, relay = start(), start()
+    become_reader(reader, quorum_queue)
+    publish(vhost, quorum_queue, "a0 a1")
+    stream = relay.client.subscribe(quorum_queue)
+
+    assert stream.nack(take(stream, "a0"), action=DISCARD) == [OK]
+    reader.kill()
+
+    take(stream, "a1")

@@ -160,7 +160,8 @@ impl Simulation {
 
     fn take(&mut self, channel: usize, consumer: Option<ConsumerId>) -> Option<Event<usize>> {
         let (place, (queued, _)) = self.broker.ready.pop_first()?;
-        let body_dropped = self.now < self.broker.no_room_until && queued.meta.body_bytes > 100;
+        let body_dropped = (self.now < self.broker.no_room_until && queued.meta.body_bytes > 100)
+            || self.overflows_a_reader(channel, queued.meta.wire_bytes);
         let (message, channel) = (self.broker.deliveries.len(), &mut self.broker.channels[channel]);
         let delivery = Delivery {
             queued,

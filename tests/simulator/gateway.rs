@@ -212,6 +212,7 @@ impl Simulation {
             Effect::Command(command) if is_ordered => {
                 self.ask_reader(driver, LinkRequest::Command(command))
             }
+            Effect::Confirm => self.ask_reader(driver, LinkRequest::Confirm),
             Effect::Count if is_ordered => self.ask_reader(driver, LinkRequest::Count),
             Effect::Republish { serial, tag, plan, message } if is_ordered => {
                 self.check_copy(message, &plan);

@@ -31,7 +31,8 @@ const MUST_REACH: &str = "Ack:Ok Ack:Late Ack:Gone Ack:Unavailable Extend:Ok Ext
     MemoryLimit Blocked AwaitingClient Paused Abandoned Duplicate Deferred Retried Rejected \
     AttemptsExhausted TooLarge Unreadable IdConflict multiple-ack suspect isolated \
     Isolating placeholder near-delivery-limit \
-    OrderBlocked NearDeliveryLimit Unordered returns-out-of-order progress-loaded acked-after-its-gateway-died";
+    OrderBlocked NearDeliveryLimit Unordered returns-out-of-order progress-loaded \
+    narrow-pass rotation acked-after-its-gateway-died";
 
 fn setting(name: &str) -> Option<u64> {
     env::var(name).ok().map(|text| text.parse().unwrap_or_else(|_| panic!("{name} is no number")))

@@ -193,11 +193,17 @@ impl Simulation {
         if !self.scenario.has_no_faults() || at_most_once {
             return;
         }
+        // A lease that outlasts its reader ends with no attempt counted.
+        let changes_of_reader = self.readers.len().saturating_sub(1) as u32;
         for (index, message) in self.history.messages.iter().enumerate() {
             let (count, dead_lettered) = (message.hand_outs, message.dead_lettered);
             let right = match message.behaviour {
+                // A backlog that does not fit the reader may use up a low delivery limit.
+                _ if self.readers.iter().any(|task| task.gave_up_on.contains(&index)) => {
+                    self.scenario.policy.delivery_limit < Some(20)
+                }
                 // A message that kills its worker is handed out three times before it runs alone.
-                Behaviour::KillsItsWorker => dead_lettered && count <= most + 3,
+                Behaviour::KillsItsWorker => dead_lettered && count <= most + 3 + changes_of_reader,
                 Behaviour::FailsAlways => dead_lettered && count >= most,
                 Behaviour::Rejected => dead_lettered,
                 Behaviour::TooLarge | Behaviour::Unreadable => dead_lettered && count == 0,

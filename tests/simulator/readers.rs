@@ -6,7 +6,7 @@ use ackgate::{
     error::Error,
     lease::{
         self, ConsumerCommand, DeadReason, MessageEvent, RepublishResult, Time,
-        order::{Effect, Event, LinkRequest, Loaded, Reader, Save, SaveResult},
+        order::{Effect, Event, LinkRequest, Loaded, Pass, Reader, Save, SaveResult},
     },
 };
 
@@ -22,6 +22,9 @@ pub struct ReaderTask {
     gateway: usize,
     /// It holds the queue's lock while this is open.
     pub channel: usize,
+    pass: Pass,
+    /// It keeps the lock between its own pass and the next.
+    starts_another: bool,
     inbox: Vec<Event<usize>>,
     wake: Option<Time>,
     /// The messages that it dead-lettered for the broker's limit, which outranks the order.
@@ -34,14 +37,16 @@ impl Simulation {
         let Channel { driver, closed: false, .. } = self.broker.channels[link] else { return };
         self.broker.channels[link].role = Role::Link(None);
         let gateway = self.drivers[driver].gateway;
-        let holder =
-            self.readers.iter().position(|task| !self.broker.channels[task.channel].closed);
+        let holder = self
+            .readers
+            .iter()
+            .position(|task| task.starts_another || !self.broker.channels[task.channel].closed);
         let cannot_start = self.now < self.broker.down_until
             || self.gateways[gateway].draining
             || self.is_unavailable(gateway);
         let index = match holder {
             None if cannot_start => return self.close_channel(link),
-            None => self.start_reader(gateway),
+            None => self.start_reader(gateway, Pass::Whole),
             Some(index) if self.readers[index].reader.as_ref().is_some_and(Reader::is_running) => {
                 index
             }
@@ -51,7 +56,7 @@ impl Simulation {
         self.tell_reader(index, Event::Attach(link as u64));
     }
 
-    fn start_reader(&mut self, gateway: usize) -> usize {
+    fn start_reader(&mut self, gateway: usize, pass: Pass) -> usize {
         let (index, policy, now) = (self.readers.len(), self.scenario.policy.clone(), self.now);
         self.trace(format_args!("reader {index} starts at gateway {gateway}"));
         self.broker.channels.push(Channel::of_reader(index));
@@ -68,9 +73,19 @@ impl Simulation {
         self.after(2 * policy.consumer_timeout, move |sim| sim.close_channel(channel));
         let (loaded, limit) =
             (Loaded { window: self.store.window, messages }, policy.delivery_limit);
-        let reader = Some(Reader::new(policy, limit.unwrap(), loaded, |same, _, _| *same, now));
-        let (inbox, gave_up_on) = Default::default();
-        self.readers.push(ReaderTask { reader, gateway, channel, inbox, wake: None, gave_up_on });
+        let reader =
+            Some(Reader::new(policy, limit.unwrap(), (loaded, pass), |same, _, _| *same, now));
+        let (inbox, wake, starts_another, gave_up_on) = Default::default();
+        self.readers.push(ReaderTask {
+            reader,
+            gateway,
+            channel,
+            pass,
+            starts_another,
+            inbox,
+            wake,
+            gave_up_on,
+        });
         index
     }
 
@@ -166,10 +181,44 @@ impl Simulation {
         let next_wake = reader.next_wake(self.now);
         effects.into_iter().for_each(|effect| self.carry_out_for_reader(index, effect));
         if reader.has_stopped() {
-            return self.end_reader(index);
+            self.end_reader(index);
+            return reader.next_pass().into_iter().for_each(|pass| self.start_pass(index, pass));
         }
         self.readers[index].reader = Some(reader);
         next_wake.into_iter().for_each(|at| self.wake_reader(index, at));
+    }
+
+    fn start_pass(&mut self, index: usize, pass: Pass) {
+        let ReaderTask { gateway, channel, .. } = self.readers[index];
+        // A connection that is lost before the channel has closed takes the lock with it.
+        if self.broker.channels[channel].closed {
+            return;
+        }
+        self.readers[index].starts_another = true;
+        let at = self.broker.channels[channel].to_broker.carry(self.now) + millis(5);
+        self.at(at, move |sim| {
+            sim.readers[index].starts_another = false;
+            let has_stopped = sim.gateways[gateway].dead || sim.gateways[gateway].draining;
+            if !has_stopped && !sim.is_unavailable(gateway) && sim.broker.down_until <= sim.now {
+                sim.reach(if let Pass::Narrow(_) = pass { "narrow-pass" } else { "rotation" });
+                let next = sim.start_reader(gateway, pass);
+                sim.wake_reader(next, sim.now);
+            }
+        });
+    }
+
+    pub fn overflows_a_reader(&self, channel: usize, bytes: u64) -> bool {
+        let Channel { role: Role::Reader(index), unacked, .. } = &self.broker.channels[channel]
+        else {
+            return false;
+        };
+        let shares = if let Pass::Narrow(_) = self.readers[*index].pass { 2 } else { 1 };
+        let held = unacked.values().map(|(delivery, _)| &self.broker.deliveries[*delivery]);
+        let kept: u64 =
+            held.filter(|it| !it.body_dropped).map(|it| it.queued.meta.wire_bytes).sum();
+        let room = self.scenario.reader_room * shares;
+        // As in the gateway, one message of any size comes in while there is much room.
+        kept > room / 2 && kept + bytes > room
     }
 
     fn on_broker(&mut self, index: usize, step: impl FnOnce(&mut Self, usize) + 'static) {
@@ -225,7 +274,7 @@ impl Simulation {
                 self.reach(reason);
             }
             Effect::Observe { event, .. } => self.reach(event),
-            Effect::Warn(why) => self.check(false, why),
+            Effect::Warn(why) => self.check(why.contains("delivery limit"), why),
         }
     }
 

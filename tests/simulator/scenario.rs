@@ -31,6 +31,8 @@ pub struct Scenario {
     pub one_consumer: bool,
     /// Each two workers are the streams, or the stream and the calls, of one process.
     pub paired: bool,
+    /// The bytes of messages that a reader can keep. A narrow pass can keep twice as many.
+    pub reader_room: u64,
     order_keys: usize,
     /// Out of ten messages.
     keyed: u32,
@@ -94,6 +96,7 @@ impl Scenario {
             one_consumer: !single_active && rng.u32(..10) == 0,
             may_auto_delete: rng.u32(..6) == 0,
             paired: rng.u32(..3) == 0,
+            reader_room: if is_ordered { pick(rng, &[1 << 40, 1 << 40, 500, 3000]) } else { 0 },
             keyed: pick(rng, &[0, 7, 10, 10]),
         }
     }

@@ -64,7 +64,8 @@ pub fn low_priority() -> FieldTable {
 }
 
 impl ConsumerChannel {
-    /// Reports `Opened`, what arrives, and at last `Lost`, unless `commands` ends first.
+    /// Reports `Opened`, what arrives, and at last `Lost`, unless `commands` ends first. Says
+    /// whether the broker has taken every settlement.
     pub async fn run(
         broker: Arc<Broker>,
         storage: Arc<MessageStorage>,
@@ -72,7 +73,7 @@ impl ConsumerChannel {
         (queue, policy): (String, Arc<Policy>),
         mut commands: mpsc::UnboundedReceiver<Command>,
         report: impl Fn(Events),
-    ) {
+    ) -> bool {
         let (may_auto_delete, one_consumer) = (own.traits.may_auto_delete, own.max_consumers == 1);
         report(vec![Event::Opened { may_auto_delete, one_consumer }]);
         let connection = own.connection.clone();
@@ -91,6 +92,7 @@ impl ConsumerChannel {
             served = channel.serve(&mut commands, &report) => served,
             () = connection.closed() => Err(errors::unavailable("the connection closed")),
         };
+        let has_failed = served.is_err();
         if let Err(mut why) = served {
             channel.broker.forget_traits(&channel.decoder.queue);
             if let Error::Unavailable(text) = &mut why {
@@ -98,8 +100,9 @@ impl ConsumerChannel {
             }
             report(vec![Event::Lost(why)]);
         }
-        timeout(CALL_TIMEOUT, channel.finish_settling()).await.ok();
+        let settled = timeout(CALL_TIMEOUT, channel.finish_settling()).await;
         channel.own.close().await;
+        !has_failed && matches!(settled, Ok(Ok(())))
     }
 
     async fn serve(

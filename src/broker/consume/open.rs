@@ -26,8 +26,14 @@ pub struct OpenedChannel {
     pub(in crate::broker) traits: QueueTraits,
     /// The broker closes the connection if the channel has more consumers than this at once.
     pub(in crate::broker) max_consumers: usize,
-    /// `None` if the connection is its own.
-    shared: Option<(Arc<Batch>, Arc<TraitsCache>)>,
+    /// `None` if the connection is a reader's.
+    _shared: Option<(Arc<Batch>, Arc<TraitsCache>)>,
+}
+
+/// The connection that holds an ordered queue's lock.
+pub struct ReaderLock {
+    connection: Arc<BrokerConnection>,
+    traits: QueueTraits,
 }
 
 impl Broker {
@@ -51,7 +57,7 @@ impl Broker {
             channel,
             traits,
             max_consumers,
-            shared: Some((batch, cache)),
+            _shared: Some((batch, cache)),
         })
     }
 
@@ -59,7 +65,10 @@ impl Broker {
     ///
     /// A quorum queue ignores `exclusive` on a consumer. So the reader's connection also holds an
     /// exclusive queue, as a lock that every replica sees and that ends with the connection.
-    pub async fn reader_channel(&self, queue: &str) -> Result<Option<OpenedChannel>, Error> {
+    pub async fn reader_channel(
+        &self,
+        queue: &str,
+    ) -> Result<Option<(ReaderLock, OpenedChannel)>, Error> {
         let traits = self.check_queue_type(queue).await?;
         self.reserve().await?;
         let wanted =
@@ -69,13 +78,11 @@ impl Broker {
         let lock = names::reader_lock(queue);
         let exclusive = QueueDeclareOptions { exclusive: true, ..Default::default() };
         match channel.queue_declare(lock.as_str().into(), exclusive, Default::default()).await {
-            Ok(_) => Ok(Some(OpenedChannel {
-                connection,
-                channel,
-                traits,
-                max_consumers: 1,
-                shared: None,
-            })),
+            Ok(_) => {
+                let lock = ReaderLock { connection, traits };
+                let channel = lock.opened(channel);
+                Ok(Some((lock, channel)))
+            }
             // The broker fails to say "locked" about some names.
             Err(error)
                 if matches!(
@@ -106,17 +113,27 @@ impl Broker {
 }
 
 impl OpenedChannel {
+    pub(in crate::broker) async fn close(self) {
+        tokio::time::timeout(CALL_TIMEOUT, self.channel.close(200, "OK".into())).await.ok();
+    }
+}
+
+impl ReaderLock {
     pub fn is_classic(&self) -> bool {
         self.traits.is_classic
     }
 
-    pub(in crate::broker) async fn close(self) {
-        let closing = async {
-            self.channel.close(200, "OK".into()).await.ok();
-            if self.shared.is_none() {
-                self.connection.close().await;
-            }
-        };
-        tokio::time::timeout(CALL_TIMEOUT, closing).await.ok();
+    /// In place of one that has been closed.
+    pub async fn another_channel(&self) -> Result<OpenedChannel, Error> {
+        Ok(self.opened(errors::within(CALL_TIMEOUT, self.connection.channel()).await?))
+    }
+
+    fn opened(&self, channel: Channel) -> OpenedChannel {
+        let (connection, traits) = (self.connection.clone(), self.traits);
+        OpenedChannel { connection, channel, traits, max_consumers: 1, _shared: None }
+    }
+
+    pub async fn release(self) {
+        tokio::time::timeout(CALL_TIMEOUT, self.connection.close()).await.ok();
     }
 }

@@ -69,11 +69,13 @@ impl Broker {
         Ok(())
     }
 
-    /// Whether it may do what the reader of an ordered queue does.
-    pub async fn check_reader(&self, queue: &str) -> Result<(), Error> {
+    /// Whether it may do what the reader of an ordered queue does. Returns the queue's delivery limit.
+    pub async fn check_reader(&self, queue: &str, policy: &Policy) -> Result<u32, Error> {
         let lock = names::reader_lock(queue);
         errors::within(CALL_TIMEOUT, self.declare_wrongly(&lock, false)).await?;
-        self.count(queue).await.map(drop)
+        self.count(queue).await?;
+        let is_classic = self.check_queue_type(queue).await?.is_classic;
+        Ok(self.delivery_limit(queue, is_classic, policy).await)
     }
 
     /// Whether it may do what the `dlq` commands do.

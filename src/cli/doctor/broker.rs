@@ -10,7 +10,7 @@ use crate::{
     config::Config,
     error::Error,
     gateway::check_name,
-    lease::{DeadLetterMode, Policy},
+    lease::{DeadLetterMode, DedupKey, OrderKey, Policy},
 };
 
 const RAISE_QUOTA: &str = "raise that quota, or close other clients; a gateway needs room for 5 \
@@ -157,13 +157,7 @@ impl Checks<'_> {
         )?;
 
         if policy.is_ordered() {
-            let right = format!("configure on {queue} and {queue}.retry.reader");
-            self.require(
-                &check,
-                broker.check_reader(queue).await,
-                "it can be read in order",
-                &right,
-            )?;
+            self.check_order(&check, queue, policy).await?;
         } else {
             let counting = broker.count(queue).await.map(drop);
             let cost = "GetQueue, status and the metrics cannot count it";
@@ -189,6 +183,31 @@ impl Checks<'_> {
             )?,
         }
         Ok(may_declare)
+    }
+
+    async fn check_order(&mut self, check: &str, queue: &str, policy: &Policy) -> io::Result<()> {
+        let reading = self.broker.check_reader(queue, policy).await;
+        if let Ok(limit) = reading
+            && limit < u32::MAX
+        {
+            let why = format!(
+                "each change of reader counts against its delivery limit of {limit}, and messages \
+                 that wait are dead-lettered before they reach that"
+            );
+            let remedy = "lift the limit by the policy in docs/order.md, and set delivery_limit";
+            self.findings.add(check, warning(why, remedy))?;
+        }
+        let same_key = match (&policy.order_key, &policy.dedup_key) {
+            (OrderKey::Header(one), DedupKey::Header(other)) => one == other,
+            (OrderKey::Json(one), DedupKey::Json(other)) => one == other,
+            _ => false,
+        };
+        if same_key {
+            let why = "order_key and dedup_key are the same, so only one message of each key runs";
+            self.findings.add(check, warning(why, "let dedup_key name a message's own ID"))?;
+        }
+        let right = format!("configure on {queue} and {queue}.retry.reader");
+        self.require(check, reading.map(drop), "a reader may lock and count it", &right)
     }
 
     /// For what serving needs.

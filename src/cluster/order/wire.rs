@@ -40,6 +40,7 @@ pub fn encode_request(request: LinkRequest, encoded: &mut Vec<wire::LinkRequest>
             push(Kind::Fetch(link_request::Fetch { messages: messages as u64, bytes }))
         }
         LinkRequest::Command(ConsumerCommand::Stop) => push(Kind::Stop(())),
+        LinkRequest::Confirm => push(Kind::Confirm(())),
         LinkRequest::Count => push(Kind::Count(())),
         LinkRequest::Republish { serial, tag, plan } => {
             push(Kind::Republish(link_request::Republish { serial, tag, plan: Some(plan.into()) }))
@@ -69,6 +70,7 @@ pub fn decode_request(request: wire::LinkRequest) -> Option<LinkRequest> {
             LinkRequest::Command(ConsumerCommand::Fetch { messages: messages as usize, bytes })
         }
         Kind::Stop(()) => LinkRequest::Command(ConsumerCommand::Stop),
+        Kind::Confirm(()) => LinkRequest::Confirm,
         Kind::Count(()) => LinkRequest::Count,
         Kind::Republish(link_request::Republish { serial, tag, plan }) => {
             LinkRequest::Republish { serial, tag, plan: plan?.decode()? }
@@ -90,6 +92,7 @@ pub fn encode_event<M>(event: Event<M>) -> Option<EventKind> {
             let Stall { state, detail } = stall.unwrap_or(flowing);
             EventKind::Stalled(Notice { state: state.into(), detail })
         }
+        Event::Confirmed => EventKind::Confirmed(()),
         Event::Moved => EventKind::Moved(()),
         Event::Lost(why) => EventKind::Lost(why.into()),
         _ => return None,
@@ -110,6 +113,7 @@ pub fn decode_event<M>(event: EventKind) -> Option<Event<M>> {
             let stall = Stall { state: notice.state(), detail: notice.detail };
             Event::Stalled(Some(stall).filter(|stall| stall.state != StreamState::Flowing))
         }
+        EventKind::Confirmed(()) => Event::Confirmed,
         EventKind::Moved(()) => Event::Moved,
         EventKind::Lost(failure) => Event::Lost(failure.into()),
         EventKind::Arrived(_) | EventKind::More(_) => return None,

@@ -27,6 +27,7 @@ impl Driver {
             Effect::Open => self.source = Some(Source::open(&self.gateway, &self.handle)),
             Effect::Settle(settlements) => self.request(LinkRequest::Settle(settlements)),
             Effect::Command(command) => self.request(LinkRequest::Command(command)),
+            Effect::Confirm => self.request(LinkRequest::Confirm),
             Effect::Count if queue.policy.is_ordered() => self.request(LinkRequest::Count),
             Effect::Republish { serial, tag, plan, .. } if queue.policy.is_ordered() => {
                 self.request(LinkRequest::Republish { serial, tag, plan })

@@ -40,7 +40,7 @@ impl Source {
             let of_queue = (queue.name.clone(), queue.policy.clone());
             match broker.consumer_channel(&queue.name).await {
                 Ok(own) => {
-                    ConsumerChannel::run(broker, storage, own, of_queue, commands, report).await
+                    ConsumerChannel::run(broker, storage, own, of_queue, commands, report).await;
                 }
                 Err(why) => report(vec![Event::Lost(why)]),
             }
@@ -59,7 +59,7 @@ impl Source {
                 drop(channel.send(Command::Consumer(command)))
             }
             (Requests::Channel(_), _) => {
-                unreachable!("counts and copies have channels of their own")
+                unreachable!("the other requests are only for a reader")
             }
         }
     }

@@ -4,14 +4,10 @@ use std::{sync::Arc, time::Duration};
 
 use tokio::{
     sync::mpsc,
-    time::{Instant, sleep, timeout},
+    time::{sleep, timeout},
 };
 
-use super::{
-    Report,
-    reader::{self, ReaderHandle},
-    relay::Relay,
-};
+use super::{Report, lock::start_reader, reader::ReaderHandle, relay::Relay};
 use crate::{
     cluster::order::FindReader,
     error::Error,
@@ -86,22 +82,4 @@ async fn open(
         sleep(pause).await;
         pause = (pause * 2).min(LONGEST_PAUSE);
     }
-}
-
-/// Says whether this replica now has a reader for the queue.
-async fn start_reader(gateway: &Arc<Gateway>, queue: &Arc<Queue>) -> Result<bool, Error> {
-    let (readers, asked) = (&gateway.readers, Instant::now());
-    readers.starting.retain(|_, turn| Arc::strong_count(turn) > 1);
-    let turn = readers.starting.entry(queue.name.clone()).or_default().clone();
-    let mut found_locked = turn.lock().await;
-    if readers.running.contains_key(&queue.name) {
-        return Ok(true);
-    }
-    if found_locked.is_some_and(|at| asked <= at) {
-        return Ok(false);
-    }
-    gateway.lifecycle.check_serving()?;
-    let started = reader::start(gateway, queue).await?;
-    *found_locked = (!started).then(Instant::now);
-    Ok(started)
 }

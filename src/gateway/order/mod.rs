@@ -1,6 +1,7 @@
 //! Ordered queues: this replica's readers, and each session's link to a reader here or elsewhere.
 
 mod link;
+mod lock;
 mod operators;
 mod reader;
 mod relay;

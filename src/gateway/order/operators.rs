@@ -1,7 +1,11 @@
 //! What operators see of an ordered queue's reader, and what they can tell it, from any replica.
 
-use futures::future::join_all;
+use std::{sync::Arc, time::Duration};
 
+use futures::future::join_all;
+use tokio::time::{Instant, sleep};
+
+use super::lock::start_reader;
 use crate::{
     cluster::{PeerReply, Question, Report, order::FindReader},
     error::Error,
@@ -14,6 +18,9 @@ use crate::{
 };
 
 const MAX_BLOCKED_KEYS: usize = 20;
+/// How long an operator waits for a reader that had to be started, and how often that is asked.
+const READER_START: Duration = Duration::from_secs(5);
+const READER_START_STEP: Duration = Duration::from_millis(50);
 
 /// Of each queue that this replica reads, or of that one alone.
 pub async fn own_status(gateway: &Gateway, only: Option<&str>) -> Vec<(String, OrderStatus)> {
@@ -43,6 +50,7 @@ fn status(reader: &Reader<Message>, now: Time) -> OrderStatus {
         look_ahead: reader.window().into(),
         blocked_keys: lines.into_iter().map(blocked_key).collect(),
         blocked_key_count: count as u64,
+        unordered: reader.unordered(),
         warning: reader.warning().unwrap_or_default().to_owned(),
     }
 }
@@ -74,27 +82,38 @@ pub async fn waiting(gateway: &Gateway, queue: &Queue) -> u64 {
     report.queues.iter().filter_map(|status| Some(status.order.as_ref()?.waiting)).sum()
 }
 
+/// Starts a reader if there is none, as when the failing workers have been stopped.
 pub async fn unblock_key(
-    gateway: &Gateway,
-    queue: &Queue,
+    gateway: &Arc<Gateway>,
+    queue: &Arc<Queue>,
     request: UnblockKeyRequest,
 ) -> Result<UnblockKeyResponse, Error> {
-    if gateway.readers.get(&queue.name).is_none()
-        && let Some(report) =
-            ask_reader(gateway, queue, Question::UnblockKey(request.clone())).await?
-    {
+    if gateway.readers.get(&queue.name).is_some() {
+        return unblock_here(gateway, request).await;
+    }
+    if !start_reader(gateway, queue).await? {
+        let report = ask_reader(gateway, queue, Question::UnblockKey(request)).await?;
+        let report = report.ok_or_else(|| reader_is_changing(&queue.name))?;
         return report.unblocked.ok_or_else(|| report.failure.unwrap_or_default().into());
     }
-    unblock_here(gateway, request).await
+    let deadline = Instant::now() + READER_START;
+    loop {
+        match unblock_here(gateway, request.clone()).await {
+            Err(Error::NotFound(_)) if Instant::now() < deadline => sleep(READER_START_STEP).await,
+            result => return result,
+        }
+    }
+}
+
+fn reader_is_changing(queue: &str) -> Error {
+    Error::Unavailable(format!("'{queue}' is getting another reader; try again"))
 }
 
 pub async fn unblock_here(
     gateway: &Gateway,
     UnblockKeyRequest { queue, order_key, dead_letter }: UnblockKeyRequest,
 ) -> Result<UnblockKeyResponse, Error> {
-    let no_reader = || {
-        Error::NotFound(format!("no replica is reading '{queue}'; that needs a worker to connect"))
-    };
+    let no_reader = || reader_is_changing(&queue);
     let reader = gateway.readers.get(&queue).ok_or_else(no_reader)?;
     let unblocked = reader.visit(move |reader, now| reader.unblock(&order_key, dead_letter, now));
     let message = unblocked.await.ok_or_else(no_reader)??;

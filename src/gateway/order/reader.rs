@@ -10,11 +10,11 @@ use std::{
 };
 
 use rustc_hash::FxHashMap;
-use tokio::sync::{OwnedSemaphorePermit, mpsc};
+use tokio::{sync::mpsc, task::JoinHandle};
 
 use super::Report;
 use crate::{
-    broker::{Command, ConsumerChannel, held::HeldMessage},
+    broker::{Command, ConsumerChannel, OpenedChannel, held::HeldMessage},
     cluster::order::{ReaderId, SaveProgress, TakeOver},
     error::Error,
     gateway::{
@@ -23,8 +23,8 @@ use crate::{
         republisher::{self, RepublishTask},
     },
     lease::{
-        ConsumerCommand, DeadLetterMode, MessageMeta, Time,
-        order::{Effect, Event, LinkId, Loaded, Reader, SaveResult},
+        ConsumerCommand, MessageMeta, Time,
+        order::{Effect, Event, LinkId, Loaded, Pass, Reader, SaveResult},
     },
     telemetry::{MessageFields, Meter, log_message_event},
 };
@@ -95,50 +95,60 @@ struct Driver {
     republisher: Option<mpsc::UnboundedSender<RepublishTask>>,
     meter: Arc<Meter>,
     is_classic: bool,
-    _permit: OwnedSemaphorePermit,
 }
 
-/// False if the queue has a reader already.
-pub(super) async fn start(gateway: &Arc<Gateway>, queue: &Arc<Queue>) -> Result<bool, Error> {
-    let Queue { name, scope, policy } = &**queue;
-    if let Some(fault) = gateway.store.fault().filter(|_| policy.needs_the_store()) {
-        return Err(fault.into());
+/// What a reader must know of its queue at the broker.
+#[derive(Clone, Copy)]
+pub(super) struct QueueKind {
+    pub is_classic: bool,
+    /// `u32::MAX` is no limit.
+    pub delivery_limit: u32,
+}
+
+/// The tasks of one reader.
+pub(super) struct Running {
+    driver: JoinHandle<Option<Pass>>,
+    channel: JoinHandle<bool>,
+}
+
+impl Running {
+    /// Once its channel is closed: the pass that it has planned.
+    pub async fn ended(self) -> Option<Pass> {
+        let (next, is_settled) = tokio::join!(self.driver, self.channel);
+        next.ok()?.filter(|_| is_settled.unwrap_or(false))
     }
-    let _permit = gateway.limits.readers.take(1)?;
-    let Some(own) = gateway.broker.reader_channel(name).await? else { return Ok(false) };
-    let is_classic = own.is_classic();
-    let delivery_limit = match policy.delivery_limit {
-        _ if is_classic => u32::MAX,
-        Some(stated) => stated,
-        None => gateway.broker.delivery_limit(name).await,
-    };
+}
+
+/// The caller holds the queue's lock.
+pub(super) async fn start(
+    gateway: &Arc<Gateway>,
+    queue: &Arc<Queue>,
+    own: OpenedChannel,
+    QueueKind { is_classic, delivery_limit }: QueueKind,
+    pass: Pass,
+) -> Result<Running, Error> {
+    let Queue { name, scope, policy } = &**queue;
     let id = ReaderId { replica: gateway.cluster.me.id, term: rand::random() };
     let take_over = TakeOver { scope, reader: id, look_ahead: policy.look_ahead as u16 };
     let loaded = match gateway.store.run(take_over).await {
         Err(_) if !policy.needs_the_store() => Loaded::default(),
         loaded => loaded?,
     };
-    tracing::info!(queue = name, "this replica now reads an ordered queue");
-    if policy.dead_letter == DeadLetterMode::Queue {
-        // A key waits for its dead letter, and a queue that is declared only then is slow to take it.
-        let (broker, name) = (gateway.broker.clone(), name.clone());
-        gateway.lifecycle.spawn(async move { broker.prepare_dead_letter_queue(&name).await });
-    }
-
+    let storage = match pass {
+        // Its window is small, and must not be crowded out by other readers.
+        Pass::Narrow(_) => gateway.memory.messages.clone(),
+        Pass::Whole | Pass::Rotation { .. } => gateway.memory.messages.for_readers(),
+    };
     let ((sender, inbox), (channel, commands)) =
         (mpsc::unbounded_channel(), mpsc::unbounded_channel());
     let handle = ReaderHandle { inbox: sender.clone(), is_running: Arc::new(true.into()) };
-    let (broker, storage) = (gateway.broker.clone(), gateway.memory.messages.for_readers());
     let report = move |events| drop(sender.send(Input::FromChannel(events)));
-    let of_queue = (name.clone(), policy.clone());
-    gateway
-        .lifecycle
-        .tasks
-        .spawn(ConsumerChannel::run(broker, storage, own, of_queue, commands, report));
+    let (broker, of_queue) = (gateway.broker.clone(), (name.clone(), policy.clone()));
+    let consuming = ConsumerChannel::run(broker, storage, own, of_queue, commands, report);
     gateway.readers.running.insert(name.clone(), handle.clone());
-    let now = gateway.lifecycle.now();
+    let (now, amend) = (gateway.lifecycle.now(), HeldMessage::amended);
     let driver = Driver {
-        reader: Reader::new(policy.clone(), delivery_limit, loaded, HeldMessage::amended, now),
+        reader: Reader::new(policy.clone(), delivery_limit, (loaded, pass), amend, now),
         meter: gateway.metrics.meter(name),
         gateway: gateway.clone(),
         queue: queue.clone(),
@@ -149,14 +159,12 @@ pub(super) async fn start(gateway: &Arc<Gateway>, queue: &Arc<Queue>) -> Result<
         inbox,
         channel,
         is_classic,
-        _permit,
     };
-    gateway.lifecycle.tasks.spawn(driver.run());
-    Ok(true)
+    Ok(Running { channel: tokio::spawn(consuming), driver: tokio::spawn(driver.run()) })
 }
 
 impl Driver {
-    async fn run(mut self) {
+    async fn run(mut self) -> Option<Pass> {
         let (mut inputs, mut phases) = (Vec::new(), self.gateway.lifecycle.phases());
         let mut timer = pin!(tokio::time::sleep(Duration::ZERO));
         phases.mark_changed();
@@ -181,6 +189,7 @@ impl Driver {
                 timer.as_mut().reset(wake);
             }
         }
+        self.reader.next_pass()
     }
 
     fn take(&mut self, input: Input, now: Time) {

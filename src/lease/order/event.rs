@@ -20,6 +20,8 @@ pub enum LinkRequest {
     Settle(Vec<BrokerAck>),
     Command(ConsumerCommand),
     Count,
+    /// Answered once the earlier requests would outlast the reader.
+    Confirm,
     /// The reader takes the message over, and confirms that at once.
     Republish {
         serial: u64,

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{messages::Messages, overflow::Overflow};
+use super::{intake::Intake, messages::Messages};
 use crate::lease::Time;
 
 /// How long a reader that is stopping waits for keyed messages, whose claims outlast it anyway.
@@ -59,10 +59,10 @@ impl Lifetime {
     pub fn is_over<M: Clone>(
         &mut self,
         messages: &Messages<M>,
-        overflow: Option<&Overflow>,
+        intake: &Intake<M>,
         now: Time,
     ) -> bool {
-        if self.stop_due(messages, overflow).is_some_and(|due| due <= now) {
+        if self.stop_due(messages, intake).is_some_and(|due| due <= now) {
             self.begin_stopping(Some(now + self.margin() * 3 / 4), now);
         }
         let Phase::Stopping { since, deadline } = self.phase else { return false };
@@ -72,13 +72,9 @@ impl Lifetime {
         is_finished || has_waited || deadline.is_some_and(|deadline| deadline <= now)
     }
 
-    pub fn wakes<M: Clone>(
-        &self,
-        messages: &Messages<M>,
-        overflow: Option<&Overflow>,
-    ) -> [Option<Time>; 2] {
+    pub fn wakes<M: Clone>(&self, messages: &Messages<M>, intake: &Intake<M>) -> [Option<Time>; 2] {
         match self.phase {
-            Phase::Running => [self.stop_due(messages, overflow), None],
+            Phase::Running => [self.stop_due(messages, intake), None],
             Phase::Stopping { since, deadline } => [Some(since + STOP_WAIT), deadline],
             Phase::Stopped => [None, None],
         }
@@ -88,16 +84,14 @@ impl Lifetime {
         BEFORE_TIMEOUT.min(self.consumer_timeout / 4)
     }
 
-    fn stop_due<M: Clone>(
-        &self,
-        messages: &Messages<M>,
-        overflow: Option<&Overflow>,
-    ) -> Option<Time> {
+    fn stop_due<M: Clone>(&self, messages: &Messages<M>, intake: &Intake<M>) -> Option<Time> {
         // Each stop counts against the delivery limit of every message that the reader holds.
         let is_free = messages.tags.unsettled() == 0 || messages.delivery_limit == u32::MAX;
-        let unused = self.unused_since.filter(|_| is_free).map(|since| since + LINGER);
+        // Operators can see a blocked key only while there is a reader.
+        let may_stop = is_free && !messages.lines.has_blocked_keys();
+        let unused = self.unused_since.filter(|_| may_stop).map(|since| since + LINGER);
         let oldest = messages.lines.oldest_arrival();
         let timeout = oldest.map(|arrived| arrived + self.consumer_timeout - self.margin());
-        [unused, overflow.and_then(|it| it.stop_at(messages)), timeout].into_iter().flatten().min()
+        [unused, intake.ends_at(messages), timeout].into_iter().flatten().min()
     }
 }

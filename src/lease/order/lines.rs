@@ -92,6 +92,10 @@ impl<M> Lines<M> {
         self.entries.get(&position)
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = &Entry<M>> {
+        self.entries.values()
+    }
+
     pub fn ready(&self) -> &BTreeSet<Position> {
         &self.ready
     }
@@ -159,6 +163,11 @@ impl<M> Lines<M> {
             }
         }
         entry
+    }
+
+    /// Whether any waits for a retry, or for another try at its dead letter.
+    pub fn has_blocked_keys(&self) -> bool {
+        !self.timers.is_empty()
     }
 
     pub fn next_timer(&self) -> Option<(Time, Position)> {

@@ -26,6 +26,10 @@ pub(super) struct Messages<M> {
     pub effects: Vec<Effect<M>>,
     /// When a message last came or left.
     pub last_change: Time,
+    /// How many have left.
+    pub finished: usize,
+    /// How many had no order key.
+    pub unordered: u64,
     policy: Arc<Policy>,
     /// `u32::MAX` is no limit.
     pub delivery_limit: u32,
@@ -41,14 +45,17 @@ impl<M: Clone> Messages<M> {
             tags: DeliveryTags::default(),
             effects: Vec::new(),
             last_change: now,
+            finished: 0,
+            unordered: 0,
             policy,
             delivery_limit,
             saving: Vec::new(),
         }
     }
 
-    pub fn is_near_delivery_limit(&self, returns: u32) -> bool {
-        returns > 0 && returns.saturating_add(RETURNS_TO_SPARE) >= self.delivery_limit
+    /// The number of returns at which a message is dead-lettered.
+    pub fn near_delivery_limit(&self) -> u32 {
+        self.delivery_limit.saturating_sub(RETURNS_TO_SPARE).max(1)
     }
 
     /// Puts a message in its line, and carries on from where the last reader left it.
@@ -57,6 +64,7 @@ impl<M: Clone> Messages<M> {
         let position = self.lines.push(entry);
         self.last_change = now;
         if !has_order_key {
+            self.unordered += 1;
             self.observe(position, MessageEvent::Unordered);
         }
         match self.saved.arrived(meta.identity, meta.redelivered, now) {
@@ -66,7 +74,7 @@ impl<M: Clone> Messages<M> {
             Some(settled) => return self.leave(position, settled, now),
             None => {}
         }
-        if self.is_near_delivery_limit(meta.delivery_count) {
+        if meta.delivery_count >= self.near_delivery_limit() {
             let failure = format!(
                 "it waited through {} changes of reader, and the broker's delivery limit is {}",
                 meta.delivery_count, self.delivery_limit
@@ -241,6 +249,7 @@ impl<M: Clone> Messages<M> {
             false => self.tags.ack(tag),
         }
         self.saved.delete_later(meta.identity, now);
+        self.finished += 1;
         self.last_change = now;
     }
 

@@ -4,13 +4,16 @@
 //! from it as they would from the broker, each over a *link*, and it gives them only the first of a
 //! line. So leases, claims and prefetch work as on any other queue.
 
+mod confirms;
 mod counts;
 mod event;
+mod intake;
 mod lifetime;
 mod lines;
 mod links;
 mod messages;
 mod overflow;
+mod pass;
 mod progress;
 mod stall;
 mod takeover;
@@ -19,18 +22,19 @@ mod view;
 use std::{sync::Arc, time::Duration};
 
 use self::{
+    confirms::Confirms,
     counts::Counts,
+    intake::Intake,
     lifetime::Lifetime,
     lines::{Entry, State},
     links::{Fetch, Links},
     messages::Messages,
-    overflow::Overflow,
     progress::SavedProgress,
     stall::{Conditions, Stalls},
-    takeover::Takeover,
 };
 pub use self::{
     event::{Effect, Event, LinkId, LinkRequest, Save, SaveResult},
+    pass::Pass,
     progress::{Loaded, Progress},
     view::BlockedKey,
 };
@@ -49,17 +53,16 @@ pub type Amend<M> = fn(&M, MessageMeta, Option<&str>) -> M;
 const COUNT_INTERVAL: Duration = Duration::from_secs(2);
 
 pub struct Reader<M> {
-    policy: Arc<Policy>,
     amend: Amend<M>,
-    takeover: Takeover<M>,
+    intake: Intake<M>,
     messages: Messages<M>,
     links: Links<M>,
+    confirms: Confirms,
     counts: Counts,
     stalls: Stalls,
-    overflow: Option<Overflow>,
-    /// Until it consumes, the widest window that any earlier reader may have had.
-    window: u16,
     lifetime: Lifetime,
+    /// Set as it stops, if it stops by its own choice.
+    next_pass: Option<Pass>,
 }
 
 impl<M: Clone> Reader<M> {
@@ -67,22 +70,21 @@ impl<M: Clone> Reader<M> {
     pub fn new(
         policy: Arc<Policy>,
         delivery_limit: u32,
-        loaded: Loaded,
+        (loaded, pass): (Loaded, Pass),
         amend: Amend<M>,
         now: Time,
     ) -> Self {
         let saved = SavedProgress::new(loaded.messages, now);
         Self {
             amend,
-            takeover: Takeover::Waiting { since: now, other_consumers: 0 },
+            intake: Intake::new(pass, policy.look_ahead as u16, loaded.window, now),
             messages: Messages::new(policy.clone(), delivery_limit, saved, now),
             links: Links::default(),
+            confirms: Confirms::default(),
             counts: Counts::default(),
             stalls: Stalls::default(),
-            overflow: None,
-            window: loaded.window.max(policy.look_ahead as u16),
             lifetime: Lifetime::new(policy.consumer_timeout, now),
-            policy,
+            next_pass: None,
         }
     }
 
@@ -105,6 +107,7 @@ impl<M: Clone> Reader<M> {
             Event::Saved(result) => {
                 self.messages.saved.answered(&result, now);
                 self.messages.release_saved(now);
+                self.confirms.saved(&mut self.links);
             }
             Event::Republished { position, result } => {
                 self.messages.republished(position, result, now)
@@ -124,7 +127,8 @@ impl<M: Clone> Reader<M> {
         if !self.has_stopped() {
             self.messages.run_timers(now);
         }
-        if self.lifetime.is_over(&self.messages, self.overflow.as_ref(), now) {
+        if self.lifetime.is_over(&self.messages, &self.intake, now) {
+            self.next_pass = self.intake.next_pass(&self.messages);
             self.stop(&SessionEvent::Moved);
         }
         if self.is_running() {
@@ -138,10 +142,11 @@ impl<M: Clone> Reader<M> {
         let Messages { saved, tags, effects, .. } = &mut self.messages;
         let mut effects = std::mem::take(effects);
         if !self.lifetime.has_stopped() {
-            if self.takeover.is_done() && self.overflow.is_none() {
+            if self.intake.has_lined_up_all() {
                 saved.delete_due(now);
             }
-            effects.extend(saved.next_save(self.window, now).map(Effect::Save));
+            effects.extend(saved.next_save(self.intake.widest_window(), now).map(Effect::Save));
+            self.confirms.advance(saved, &mut self.links);
         }
         let acks = tags.flush();
         effects.extend((!acks.is_empty()).then_some(Effect::Settle(acks)));
@@ -151,7 +156,7 @@ impl<M: Clone> Reader<M> {
 
     /// When to call [`Self::advance`] again, if no event comes first.
     pub fn next_wake(&self, now: Time) -> Option<Time> {
-        let ends = self.lifetime.wakes(&self.messages, self.overflow.as_ref());
+        let ends = self.lifetime.wakes(&self.messages, &self.intake);
         let count = self.count_due(now).filter(|_| self.is_running());
         let Messages { lines, saved, .. } = &self.messages;
         let others = [lines.next_timer().map(|(at, _)| at), saved.next_wake(), count];
@@ -161,6 +166,12 @@ impl<M: Clone> Reader<M> {
     /// The caller must then close the channel, and release the lock after that.
     pub fn has_stopped(&self) -> bool {
         self.lifetime.has_stopped()
+    }
+
+    /// Once it has stopped: the pass that the caller should start on a new channel, if it has kept
+    /// the lock and is still serving.
+    pub fn next_pass(&self) -> Option<Pass> {
+        self.next_pass
     }
 
     /// Whether it takes new links.
@@ -176,7 +187,17 @@ impl<M: Clone> Reader<M> {
     }
 
     pub fn window(&self) -> u16 {
-        self.window
+        self.intake.window()
+    }
+
+    /// How many messages with no order key it has read.
+    pub fn unordered(&self) -> u64 {
+        self.messages.unordered
+    }
+
+    /// Whether it has put the returned messages in order.
+    fn has_started(&self) -> bool {
+        self.intake.takeover.is_done()
     }
 
     /// The worst `most` of them, and how many wait for a retry or a dead letter.
@@ -198,50 +219,29 @@ impl<M: Clone> Reader<M> {
     // The broker
 
     fn arrived(&mut self, entry: Entry<M>, now: Time) {
-        if let Some(entry) = self.takeover.arrived(entry) {
-            if entry.meta.delivery_count > 0 {
-                self.stalls.returned_late(now, &mut self.messages.effects);
-            }
-            self.line_up(entry, now);
-        }
-        self.takeover.finish().into_iter().for_each(|entry| self.line_up(entry, now));
-    }
-
-    fn line_up(&mut self, entry: Entry<M>, now: Time) {
-        let returns = entry.meta.delivery_count;
-        if entry.meta.body_dropped {
-            self.overflow.get_or_insert(Overflow::new(self.messages.lines.len(), returns, now));
-        } else if self.overflow.is_none() || self.messages.is_near_delivery_limit(returns) {
-            self.messages.push(entry, now);
+        if self.intake.arrived(entry, &mut self.messages, now) {
+            self.stalls.returned_late(now, &mut self.messages.effects);
         }
     }
 
     fn counted(&mut self, count: QueueCount, now: Time) {
-        let was_done = self.takeover.is_done();
-        if was_done {
-            self.stalls.saw_consumers(count.consumers, now, &mut self.messages.effects);
+        let (had_started, is_running) = (self.has_started(), self.is_running());
+        let Self { intake, messages, stalls, counts, .. } = self;
+        if had_started {
+            stalls.check_returns(messages, now);
+            stalls.saw_consumers(count.consumers, now, &mut messages.effects);
+        } else if is_running && let Some(window) = intake.counted(count, messages, now) {
+            messages.saved.postpone_deletions(now);
+            messages.effects.push(Effect::Consume { window });
         }
-        let look_ahead = self.policy.look_ahead as u16;
-        if self.is_running()
-            && let Some(window) = self.takeover.counted(count, look_ahead, self.window)
-        {
-            self.window = window;
-            self.messages.saved.postpone_deletions(now);
-            self.messages.effects.push(Effect::Consume { window });
-        }
-        self.takeover.finish().into_iter().for_each(|entry| self.line_up(entry, now));
-        self.counts.answered(was_done && (count.ready == 0 || self.is_full()), now);
+        counts.answered(had_started && (count.ready == 0 || intake.is_full(messages)), now);
     }
 
     fn count_due(&self, now: Time) -> Option<Time> {
-        match self.takeover.is_done() {
+        match self.has_started() {
             true => self.counts.due(COUNT_INTERVAL, !self.links.fetches.is_empty()),
-            false => self.counts.due(self.takeover.count_interval(now), false),
+            false => self.counts.due(self.intake.takeover.count_interval(now), false),
         }
-    }
-
-    fn is_full(&self) -> bool {
-        self.messages.tags.unsettled() >= self.window.into() || self.overflow.is_some()
     }
 
     // The sessions
@@ -280,6 +280,7 @@ impl<M: Clone> Reader<M> {
             LinkRequest::Command(command) => {
                 links.command(link, command, self.counts.next_number())
             }
+            LinkRequest::Confirm => self.confirms.asked(link),
             LinkRequest::Count => {
                 let (ready, consumers) = (messages.lines.ready().len(), links.consumers());
                 let count = QueueCount { ready: ready as u64, consumers: consumers as u32 };
@@ -332,9 +333,10 @@ impl<M: Clone> Reader<M> {
 
     fn update_stall(&mut self, now: Time) {
         let conditions = Conditions {
-            other_consumers: self.takeover.obstacles(now),
-            overflow_since: self.overflow.as_ref().map(|overflow| overflow.since),
-            full_window: (self.takeover.is_done() && self.is_full()).then_some(self.window),
+            other_consumers: self.intake.takeover.obstacles(now),
+            overflow_since: self.intake.overflow.as_ref().map(|overflow| overflow.since),
+            full_window: self.intake.is_full(&self.messages).then(|| self.window()),
+            is_narrow: self.intake.is_narrow(),
         };
         if self.stalls.update(conditions, &self.messages, now) {
             self.links.tell_all(&SessionEvent::Stalled(self.stalls.current().cloned()));

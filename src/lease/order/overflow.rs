@@ -1,35 +1,82 @@
-//! What a reader does after a message that fitted neither memory nor the temporary file.
+//! What a reader does after a message that it cannot line up, mostly one that fitted neither memory
+//! nor the temporary file.
 //!
 //! That message's key is unknown, so nothing after it may go out. A single message cannot be asked
 //! for again without changing the order. So the reader hands out those before it, and then stops,
-//! and the next reader gets all the rest again.
+//! and the next pass gets all the rest again.
 
 use std::time::Duration;
 
-use super::messages::Messages;
+use super::{
+    lines::Entry,
+    messages::Messages,
+    pass::{self, Pass, Returned},
+};
 use crate::lease::Time;
+
+/// Once nothing is ready, the reader waits this long for the messages that are out.
+const WAIT_FOR_LEASES: Duration = Duration::from_secs(2);
 
 pub(super) struct Overflow {
     pub since: Time,
     /// How many messages came before it.
     held_before: usize,
-    /// How often the broker has taken it back.
-    returns: u32,
+    /// The size of those that had found room.
+    fitted_bytes: u64,
+    /// Before the next pass.
+    wait: Duration,
+    /// That message and all later ones, by tag.
+    unlined: Vec<(u64, Returned)>,
+    most_returns: u32,
+}
+
+fn returned<M>(entry: &Entry<M>) -> (u64, Returned) {
+    let meta = &entry.meta;
+    let bytes = meta.wire_bytes.max(meta.body_bytes);
+    (entry.tag, Returned { returns: meta.delivery_count.saturating_add(1), bytes })
 }
 
 impl Overflow {
-    pub fn new(held_before: usize, returns: u32, now: Time) -> Self {
-        Self { since: now, held_before, returns }
+    /// `later` are the messages that have arrived, from the first that cannot be lined up.
+    pub fn new<M>(
+        held_before: &[&Entry<M>],
+        later: &[Entry<M>],
+        wait: Duration,
+        now: Time,
+    ) -> Self {
+        let fitted = later.iter().filter(|it| !it.meta.body_dropped).chain(held_before.to_vec());
+        let fitted_bytes = fitted.map(|it| returned(it).1.bytes).sum();
+        let (held_before, unlined) = (held_before.len(), Vec::new());
+        Self { since: now, held_before, fitted_bytes, wait, unlined, most_returns: 0 }
+    }
+
+    /// Its body is not kept.
+    pub fn add<M>(&mut self, entry: &Entry<M>) {
+        self.unlined.push(returned(entry));
+        self.most_returns = self.most_returns.max(entry.meta.delivery_count);
     }
 
     /// When to stop. `None` while that would make no room, or could make the broker drop messages.
     pub fn stop_at<M: Clone>(&self, messages: &Messages<M>) -> Option<Time> {
         let lines = &messages.lines;
-        let is_idle = lines.ready().is_empty() && lines.out() == 0;
+        let is_idle = lines.ready().is_empty() && lines.unkeyed_out() == 0;
         let has_made_room = lines.len() * 2 <= self.held_before;
-        // With nothing before it, only other queues can make room, so each try waits longer.
-        let wait = if self.held_before == 0 { 1 << self.returns.min(8) } else { 0 };
-        (is_idle && has_made_room && self.returns < messages.delivery_limit)
-            .then(|| self.since + Duration::from_secs(wait))
+        let leases_end = match lines.out() {
+            0 => Time::ZERO,
+            _ => messages.last_change + WAIT_FOR_LEASES,
+        };
+        (is_idle && has_made_room && self.most_returns < messages.delivery_limit)
+            .then(|| leases_end.max(self.since + self.wait))
+    }
+
+    /// For a reader that has read every returned message.
+    pub fn next_pass<M: Clone>(&self, messages: &Messages<M>, widest: u16) -> Pass {
+        let unlined = self.unlined.iter().copied();
+        let more = pass::how_many_fit(unlined.clone().map(|(_, it)| it), self.fitted_bytes / 2);
+        let window = (messages.lines.len() + more).min(widest.into()) as u16;
+        let mut queue: Vec<_> = messages.lines.iter().map(returned).chain(unlined).collect();
+        queue.sort_unstable_by_key(|(tag, _)| *tag);
+        let queue: Vec<_> = queue.into_iter().map(|(_, it)| it).collect();
+        pass::plan(&queue, window, messages.near_delivery_limit())
     }
 }

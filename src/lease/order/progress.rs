@@ -126,6 +126,10 @@ impl SavedProgress {
             && self.in_flight.as_ref().is_none_or(|batch| batch.binary_search(&identity).is_err())
     }
 
+    pub fn is_all_sent(&self) -> bool {
+        self.unsaved.is_empty()
+    }
+
     pub fn is_all_saved(&self) -> bool {
         self.unsaved.is_empty() && self.in_flight.is_none()
     }

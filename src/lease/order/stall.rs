@@ -18,6 +18,8 @@ pub(super) struct Conditions {
     pub other_consumers: Option<u32>,
     pub overflow_since: Option<Time>,
     pub full_window: Option<u16>,
+    /// That window is sized by memory, and not by `look_ahead`.
+    pub is_narrow: bool,
 }
 
 #[derive(Default)]
@@ -42,6 +44,20 @@ impl Stalls {
             let text = "the queue has another consumer, such as a native client or a replica with \
                         no order_key, and what that takes is out of order";
             self.warn(text, now, effects);
+        }
+    }
+
+    /// Warns once the oldest message has used half of the delivery limit.
+    pub fn check_returns<M: Clone>(&mut self, messages: &mut Messages<M>, now: Time) {
+        let returns = messages.lines.iter().next().map_or(0, |it| it.meta.delivery_count);
+        if returns >= messages.delivery_limit.div_ceil(2) {
+            let text = format!(
+                "messages have waited through {returns} changes of reader. At {}, they are \
+                 dead-lettered, because the broker's delivery limit is {}",
+                messages.near_delivery_limit(),
+                messages.delivery_limit
+            );
+            self.warn(&text, now, &mut messages.effects);
         }
     }
 
@@ -75,6 +91,9 @@ impl Stalls {
             _ if store_failure.is_some() => Some(StreamState::StoreDown),
             Conditions { overflow_since: Some(since), .. } => {
                 is_stuck(since).then_some(StreamState::MemoryLimit)
+            }
+            Conditions { full_window: Some(_), is_narrow: true, .. } => {
+                is_stuck(Time::ZERO).then_some(StreamState::MemoryLimit)
             }
             Conditions { full_window: Some(_), .. } => {
                 is_stuck(Time::ZERO).then_some(StreamState::OrderBlocked)

@@ -79,15 +79,15 @@ impl<M> Takeover<M> {
     }
 
     /// Once every returned message has arrived: all that have, in their first order.
-    pub fn finish(&mut self) -> Vec<Entry<M>> {
+    pub fn finish(&mut self) -> Option<Vec<Entry<M>>> {
         match self {
             Self::Reading { expected, returned, .. } if returned.len() >= *expected => {
                 let mut returned = std::mem::take(returned);
                 returned.sort_by_key(|entry| Reverse(entry.meta.delivery_count));
                 *self = Self::Done;
-                returned
+                Some(returned)
             }
-            _ => Vec::new(),
+            _ => None,
         }
     }
 }
@@ -132,7 +132,8 @@ mod tests {
             ('a'..)
                 .zip(returns)
                 .for_each(|(name, count)| drop(takeover.arrived(entry(name, count))));
-            let sorted: String = takeover.finish().iter().map(|entry| entry.message).collect();
+            let sorted: String =
+                takeover.finish().iter().flatten().map(|entry| entry.message).collect();
             assert_eq!(sorted, expected);
         }
     }

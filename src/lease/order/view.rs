@@ -39,7 +39,7 @@ pub(super) fn longest_line<M>(lines: &Lines<M>, now: Time) -> Option<BlockedKey<
 
 fn describe<M>((first, waiting): (&Entry<M>, usize), now: Time) -> BlockedKey<'_, M> {
     let reason = match &first.state {
-        State::Waiting => "no worker has room for it".to_owned(),
+        State::Waiting => "it waits for a worker".to_owned(),
         State::Out => "a worker has it".to_owned(),
         State::Retrying { until } => {
             let seconds = until.saturating_sub(now).as_secs_f64().ceil() as u64;

@@ -94,6 +94,7 @@ impl<M: Clone> Session<M> {
             }
             Event::Lost(why) => self.channel_lost(why),
             Event::Moved => {
+                self.requests.reader_lost(cx);
                 prefetch.moved(now);
                 leases.channel_lost(cx);
             }
@@ -113,6 +114,7 @@ impl<M: Clone> Session<M> {
                 let demand = self.demand();
                 self.prefetch.counted(count, &demand, &mut self.leases.table, &mut self.cx);
             }
+            Event::Confirmed => self.requests.confirmed(cx),
             Event::WorkerHolds(holds) => isolation.answered(holds, cx.policy.max_hold, now),
             Event::Stored(replies) => self.stored(replies),
             Event::StoreHealth(health) => {
@@ -389,6 +391,7 @@ impl<M: Clone> Session<M> {
     fn channel_lost(&mut self, why: Error) {
         self.prefetch.lost(&why, self.cx.now);
         self.leases.channel_lost(&mut self.cx);
+        self.requests.reader_lost(&mut self.cx);
         if let (Error::Unavailable(_), Some(fault)) = (&why, self.prefetch.channel.fault()) {
             let why = Error::Unavailable(fault.to_owned());
             return self.clients.polls.refuse_all(&why, &mut self.cx);

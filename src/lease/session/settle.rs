@@ -3,7 +3,7 @@
 //! A keyed lease is decided in two steps: `start` queues an operation on its record, and `replied`
 //! acts on the store's reply. So an ack is recorded before the broker or the client hears of it.
 
-use std::time::Duration;
+use std::{collections::VecDeque, time::Duration};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -20,12 +20,16 @@ use crate::{
         Effect, LeaseAction, LeaseId, LeaseOutcome, MessageEvent, Nack, RecordAction, RecordReply,
         Request, Time,
     },
-    proto::{Outcome, RevokeReason},
+    proto::{NackAction, Outcome, RevokeReason},
 };
 
-/// The requests that wait for the store, by their IDs.
+/// The requests that have no answer yet, with their IDs.
 #[derive(Default)]
-pub(super) struct Requests(FxHashMap<u64, Pending>);
+pub(super) struct Requests {
+    at_store: FxHashMap<u64, Pending>,
+    /// Nacks on an ordered queue, oldest first. The reader may be dead without this session knowing.
+    at_reader: VecDeque<(u64, Pending)>,
+}
 
 struct Pending {
     action: LeaseAction,
@@ -39,7 +43,7 @@ struct Pending {
 
 impl Requests {
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.at_store.is_empty() && self.at_reader.is_empty()
     }
 
     pub fn start<M: Clone>(
@@ -66,12 +70,12 @@ impl Requests {
         }
         pending.replies_due = leases.store.queued() - queued_before;
         if pending.replies_due == 0 {
-            return cx.emit(Effect::Answer { id, outcomes: pending.outcomes });
+            return self.decided(id, pending, cx);
         }
         if answered {
             cx.emit(Effect::Answer { id, outcomes: pending.outcomes.clone() });
         }
-        self.0.insert(id, pending);
+        self.at_store.insert(id, pending);
     }
 
     /// Takes the store's reply to `op`, which went to the store at `sent`.
@@ -84,7 +88,7 @@ impl Requests {
         cx: &mut Context<M>,
     ) {
         let Purpose::Request { id, index } = op.purpose else { return };
-        let Some(pending) = self.0.get_mut(&id) else { return };
+        let Some(pending) = self.at_store.get_mut(&id) else { return };
         let (lease, outcome) = &mut pending.outcomes[index];
         let (serial, is_held) = (lease.serial, leases.table.holds_id(lease));
         // The deadline passed while this extension was at the store. Another replica may have
@@ -103,9 +107,35 @@ impl Requests {
         };
         pending.replies_due -= 1;
         if pending.replies_due == 0
-            && let Some(Pending { outcomes, answered: false, .. }) = self.0.remove(&id)
+            && let Some(pending @ Pending { answered: false, .. }) = self.at_store.remove(&id)
         {
+            self.decided(id, pending, cx);
+        }
+    }
+
+    fn decided<M>(&mut self, id: u64, mut pending: Pending, cx: &mut Context<M>) {
+        if cx.policy.is_ordered() && pending.left_to_the_reader().next().is_some() {
+            cx.emit(Effect::Confirm);
+            return self.at_reader.push_back((id, pending));
+        }
+        cx.emit(Effect::Answer { id, outcomes: pending.outcomes });
+    }
+
+    pub fn confirmed<M>(&mut self, cx: &mut Context<M>) {
+        if let Some((id, Pending { outcomes, .. })) = self.at_reader.pop_front() {
             cx.emit(Effect::Answer { id, outcomes });
+        }
+    }
+
+    /// The nacks that the reader has not confirmed may have been lost with it.
+    pub fn reader_lost<M>(&mut self, cx: &mut Context<M>) {
+        let at_reader = self.at_reader.iter_mut().map(|(_, pending)| pending);
+        let at_store = self.at_store.values_mut().filter(|_| cx.policy.is_ordered());
+        for outcome in at_reader.chain(at_store).flat_map(Pending::left_to_the_reader) {
+            *outcome = Outcome::Gone.into();
+        }
+        while !self.at_reader.is_empty() {
+            self.confirmed(cx);
         }
     }
 
@@ -116,7 +146,8 @@ impl Requests {
         // Of their operations, only those that end a lease still matter.
         store.retain_queued(|op| {
             let Purpose::Request { id, .. } = op.purpose else { return true };
-            let Some(pending) = self.0.get_mut(&id).filter(|_| answered.contains(&id)) else {
+            let Some(pending) = self.at_store.get_mut(&id).filter(|_| answered.contains(&id))
+            else {
                 return true;
             };
             let ends_a_lease = table.holds(op.serial, op.op.token)
@@ -124,12 +155,13 @@ impl Requests {
             pending.replies_due -= usize::from(!ends_a_lease);
             ends_a_lease
         });
-        self.0.retain(|_, pending| pending.replies_due > 0);
+        self.at_store.retain(|_, pending| pending.replies_due > 0);
     }
 
     pub fn abort<M>(&mut self, cx: &mut Context<M>) {
+        self.reader_lost(cx);
         self.answer_now(|_| true, cx);
-        self.0.clear();
+        self.at_store.clear();
     }
 
     fn answer_now<M>(
@@ -137,7 +169,8 @@ impl Requests {
         chosen: impl Fn(&Pending) -> bool,
         cx: &mut Context<M>,
     ) -> FxHashSet<u64> {
-        let due = self.0.iter_mut().filter(|(_, pending)| !pending.answered && chosen(pending));
+        let due =
+            self.at_store.iter_mut().filter(|(_, pending)| !pending.answered && chosen(pending));
         let ids = due.map(|(&id, pending)| {
             pending.answered = true;
             cx.emit(Effect::Answer { id, outcomes: pending.outcomes.clone() });
@@ -148,6 +181,14 @@ impl Requests {
 }
 
 impl Pending {
+    /// The outcomes that an ordered queue's reader must carry out. A requeue needs no reader.
+    fn left_to_the_reader(&mut self) -> impl Iterator<Item = &mut LeaseOutcome> {
+        let is_nack =
+            matches!(&self.action, LeaseAction::Nack(nack) if nack.action != NackAction::Requeue);
+        let outcomes = self.outcomes.iter_mut().map(|(_, outcome)| outcome);
+        outcomes.filter(move |outcome| is_nack && outcome.code == Outcome::Ok)
+    }
+
     /// Decides a lease that has no key. For a keyed one, it queues an operation on the record.
     fn start_one<M: Clone>(
         &self,

@@ -23,6 +23,7 @@ use crate::{
         },
     },
     error::Error,
+    lease::Policy,
     proto::{self, DeclareQueueRequest, DeclareQueueResponse},
 };
 
@@ -142,9 +143,12 @@ impl Broker {
         errors::within(CALL_TIMEOUT * 3, declarer.run(missing)).await
     }
 
-    /// For a quorum queue that exists: its argument, or else the default. `u32::MAX` is no limit.
-    /// AMQP does not show a policy's.
-    pub async fn delivery_limit(&self, queue: &str) -> u32 {
+    /// For a queue that exists: the setting, its argument, or else the default. `u32::MAX` is no
+    /// limit. AMQP does not show a policy's.
+    pub async fn delivery_limit(&self, queue: &str, is_classic: bool, policy: &Policy) -> u32 {
+        if let Some(known) = if is_classic { Some(u32::MAX) } else { policy.delivery_limit } {
+            return known;
+        }
         let request = DeclareQueueRequest { queue: queue.to_owned(), ..Default::default() };
         let declaration = Declaration::from_api(request).expect("it has no field to be wrong");
         let mut declarer = Declarer { broker: self, declaration: &declaration, borrowed: None };

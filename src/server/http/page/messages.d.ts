@@ -27,6 +27,7 @@ interface Order {
   blocked_keys: BlockedKey[];
   blocked_key_count: number;
   warning: string;
+  unordered: number;
 }
 
 interface BlockedKey {

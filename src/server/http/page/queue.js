@@ -109,7 +109,7 @@ function oldest(leases) {
 }
 
 /** @param {string} queue @param {Order} order */
-function blockedKeys(queue, { reader, waiting, look_ahead, blocked_keys, warning }) {
+function blockedKeys(queue, { reader, waiting, look_ahead, blocked_keys, warning, unordered }) {
   const rows = blocked_keys.map((key) => [
     key.order_key,
     number(key.waiting),
@@ -126,6 +126,7 @@ function blockedKeys(queue, { reader, waiting, look_ahead, blocked_keys, warning
     "div",
     {},
     warning !== "" && h("p", { class: "bad" }, `It may be out of order: ${warning}.`),
+    unordered > 0 && empty(`${number(unordered)} had no order key, and ran in no order.`),
     rows.length ? table(headings, rows) : empty("No key is blocked."),
     empty(
       `${reader} reads it, and ${number(waiting)} of at most ${number(look_ahead)} wait there.`,
