@@ -158,14 +158,7 @@ impl Simulation {
             self.drivers[driver].channel.take_if(|_| ends_a_channel(&event));
             session.handle(event, self.now);
         }
-        let has_room = self.now >= self.broker.no_room_until;
-        session.handle(
-            Event::FreeSpace(FreeSpace {
-                bytes: if has_room { 5000 } else { 0 },
-                takes_one: has_room,
-            }),
-            self.now,
-        );
+        session.handle(Event::FreeSpace(self.free_space()), self.now);
         let effects = session.advance(self.now);
         if session.leases(self.now).count() != held {
             self.drivers[driver].changed_at = self.now;
@@ -179,6 +172,11 @@ impl Simulation {
         } else if let Some(at) = next_wake {
             self.wake(driver, at);
         }
+    }
+
+    pub fn free_space(&self) -> FreeSpace {
+        let has_room = self.now >= self.broker.no_room_until;
+        FreeSpace { bytes: if has_room { 5000 } else { 0 }, takes_one: has_room }
     }
 
     pub fn end_session(&mut self, driver: usize) {

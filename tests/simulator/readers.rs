@@ -177,6 +177,7 @@ impl Simulation {
             self.trace(format_args!("reader {index} <- {event:?}"));
             reader.handle(event, self.now);
         }
+        reader.handle(Event::FreeSpace(self.free_space()), self.now);
         let effects = reader.advance(self.now);
         let next_wake = reader.next_wake(self.now);
         effects.into_iter().for_each(|effect| self.carry_out_for_reader(index, effect));
@@ -274,6 +275,12 @@ impl Simulation {
                 self.reach(reason);
             }
             Effect::Observe { event, .. } => self.reach(event),
+            // Faults can use up a low limit. The reader then waits for an operator.
+            Effect::Warn(why) if why.contains("Lift that limit") => {
+                let is_low = self.scenario.policy.delivery_limit < Some(20);
+                self.check(is_low && !self.scenario.has_no_faults(), why);
+                self.history.finished = true;
+            }
             Effect::Warn(why) => self.check(why.contains("delivery limit"), why),
         }
     }

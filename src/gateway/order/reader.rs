@@ -180,6 +180,9 @@ impl Driver {
             }
             let now = self.gateway.lifecycle.now();
             inputs.drain(..).for_each(|input| self.take(input, now));
+            if self.reader.awaits_space() {
+                self.reader.handle(Event::FreeSpace(self.gateway.memory.messages.free()), now);
+            }
             self.reader.advance(now).into_iter().for_each(|effect| self.carry_out(effect));
             self.handle.is_running.store(self.reader.is_running(), Ordering::Relaxed);
             // Waking early is harmless, and cheaper than moving the timer on every turn.

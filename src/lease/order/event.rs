@@ -6,8 +6,8 @@ use super::{Position, Progress};
 use crate::{
     error::Error,
     lease::{
-        self, BrokerAck, ConsumerCommand, MessageEvent, MessageMeta, QueueCount, Republish,
-        RepublishResult,
+        self, BrokerAck, ConsumerCommand, FreeSpace, MessageEvent, MessageMeta, QueueCount,
+        Republish, RepublishResult,
     },
 };
 
@@ -48,6 +48,9 @@ pub enum Event<M> {
         position: Position,
         result: RepublishResult,
     },
+
+    /// What the gateway could take in now. Only needed while [`super::Reader::awaits_space`].
+    FreeSpace(FreeSpace),
 
     Attach(LinkId),
     Request(LinkId, LinkRequest),

@@ -1,7 +1,5 @@
 //! Takes a reader's messages from the broker into their lines, as its pass allows.
 
-use std::time::Duration;
-
 use super::{lines::Entry, messages::Messages, overflow::Overflow, pass::Pass, takeover::Takeover};
 use crate::lease::{QueueCount, Time};
 
@@ -85,7 +83,10 @@ impl<M: Clone> Intake<M> {
             match self.pass {
                 Pass::Whole => self.widest_window = window,
                 Pass::Rotation { .. } => {}
-                Pass::Narrow(_) => self.takeover = Takeover::Done,
+                Pass::Narrow(narrow) => {
+                    self.takeover = Takeover::Done;
+                    messages.gives_up = narrow.gives_up;
+                }
             }
         }
         self.finish_takeover(messages, now);
@@ -111,13 +112,12 @@ impl<M: Clone> Intake<M> {
         };
         let later = entries.split_off(entries.iter().take_while(|it| can_line_up(it)).count());
         entries.into_iter().for_each(|entry| messages.push(entry, now));
-        let Some(first) = later.first().map(|entry| entry.meta) else { return };
-        // Where even a narrow pass has no room, only other queues can make some.
-        let is_starved = self.is_narrow() && messages.lines.len() + messages.finished == 0;
-        let wait = if is_starved { 1 << first.delivery_count.min(8) } else { 0 };
+        if later.is_empty() {
+            return;
+        }
         let overflow = self.overflow.get_or_insert_with(|| {
             let held: Vec<_> = messages.lines.iter().collect();
-            Overflow::new(&held, &later, Duration::from_secs(wait), now)
+            Overflow::new(&held, &later, now)
         });
         for entry in later {
             let meta = entry.meta;

@@ -33,6 +33,8 @@ pub(super) struct Messages<M> {
     policy: Arc<Policy>,
     /// `u32::MAX` is no limit.
     pub delivery_limit: u32,
+    /// Every message that has returned counts as near that limit.
+    pub gives_up: bool,
     /// Those in the state `Saving`.
     saving: Vec<Position>,
 }
@@ -49,13 +51,14 @@ impl<M: Clone> Messages<M> {
             unordered: 0,
             policy,
             delivery_limit,
+            gives_up: false,
             saving: Vec::new(),
         }
     }
 
     /// The number of returns at which a message is dead-lettered.
     pub fn near_delivery_limit(&self) -> u32 {
-        self.delivery_limit.saturating_sub(RETURNS_TO_SPARE).max(1)
+        if self.gives_up { 1 } else { self.delivery_limit.saturating_sub(RETURNS_TO_SPARE).max(1) }
     }
 
     /// Puts a message in its line, and carries on from where the last reader left it.

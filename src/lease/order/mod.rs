@@ -112,6 +112,9 @@ impl<M: Clone> Reader<M> {
             Event::Republished { position, result } => {
                 self.messages.republished(position, result, now)
             }
+            Event::FreeSpace(free) => {
+                self.intake.overflow.iter_mut().for_each(|it| it.set_free_space(free))
+            }
             Event::Request(link, request) => self.requested(link, request, now),
             Event::Detach(link) => {
                 self.links.detach(link).into_iter().for_each(|one| self.messages.requeue(one));
@@ -174,6 +177,10 @@ impl<M: Clone> Reader<M> {
         self.next_pass
     }
 
+    pub fn awaits_space(&self) -> bool {
+        self.intake.overflow.is_some()
+    }
+
     /// Whether it takes new links.
     pub fn is_running(&self) -> bool {
         self.lifetime.is_running()
@@ -228,8 +235,8 @@ impl<M: Clone> Reader<M> {
         let (had_started, is_running) = (self.has_started(), self.is_running());
         let Self { intake, messages, stalls, counts, .. } = self;
         if had_started {
-            stalls.check_returns(messages, now);
             stalls.saw_consumers(count.consumers, now, &mut messages.effects);
+            stalls.check_returns(intake.overflow.as_ref(), messages, now);
         } else if is_running && let Some(window) = intake.counted(count, messages, now) {
             messages.saved.postpone_deletions(now);
             messages.effects.push(Effect::Consume { window });

@@ -12,7 +12,7 @@ use super::{
     messages::Messages,
     pass::{self, Pass, Returned},
 };
-use crate::lease::Time;
+use crate::lease::{FreeSpace, Time};
 
 /// Once nothing is ready, the reader waits this long for the messages that are out.
 const WAIT_FOR_LEASES: Duration = Duration::from_secs(2);
@@ -23,8 +23,8 @@ pub(super) struct Overflow {
     held_before: usize,
     /// The size of those that had found room.
     fitted_bytes: u64,
-    /// Before the next pass.
-    wait: Duration,
+    /// Until that message would fit, another pass would only use up the delivery limit.
+    has_room: bool,
     /// That message and all later ones, by tag.
     unlined: Vec<(u64, Returned)>,
     most_returns: u32,
@@ -38,22 +38,27 @@ fn returned<M>(entry: &Entry<M>) -> (u64, Returned) {
 
 impl Overflow {
     /// `later` are the messages that have arrived, from the first that cannot be lined up.
-    pub fn new<M>(
-        held_before: &[&Entry<M>],
-        later: &[Entry<M>],
-        wait: Duration,
-        now: Time,
-    ) -> Self {
+    pub fn new<M>(held_before: &[&Entry<M>], later: &[Entry<M>], now: Time) -> Self {
         let fitted = later.iter().filter(|it| !it.meta.body_dropped).chain(held_before.to_vec());
         let fitted_bytes = fitted.map(|it| returned(it).1.bytes).sum();
         let (held_before, unlined) = (held_before.len(), Vec::new());
-        Self { since: now, held_before, fitted_bytes, wait, unlined, most_returns: 0 }
+        Self { since: now, held_before, fitted_bytes, has_room: false, unlined, most_returns: 0 }
     }
 
     /// Its body is not kept.
     pub fn add<M>(&mut self, entry: &Entry<M>) {
         self.unlined.push(returned(entry));
         self.most_returns = self.most_returns.max(entry.meta.delivery_count);
+    }
+
+    pub fn set_free_space(&mut self, free: FreeSpace) {
+        let bytes = self.unlined.first().map_or(0, |(_, first)| first.bytes);
+        self.has_room = free.takes_one || bytes <= free.bytes;
+    }
+
+    /// Whether the broker would drop a message that has no body here, if the reader stopped.
+    pub fn is_at_the_limit<M>(&self, messages: &Messages<M>) -> bool {
+        self.most_returns >= messages.delivery_limit
     }
 
     /// When to stop. `None` while that would make no room, or could make the broker drop messages.
@@ -65,8 +70,8 @@ impl Overflow {
             0 => Time::ZERO,
             _ => messages.last_change + WAIT_FOR_LEASES,
         };
-        (is_idle && has_made_room && self.most_returns < messages.delivery_limit)
-            .then(|| leases_end.max(self.since + self.wait))
+        (is_idle && has_made_room && self.has_room && !self.is_at_the_limit(messages))
+            .then_some(leases_end)
     }
 
     /// For a reader that has read every returned message.

@@ -30,6 +30,9 @@ pub struct Narrow {
     pub fewest_returns: u32,
     /// The pass ends once it has finished this many.
     pub messages: usize,
+    /// It dead-letters every returned message. Finding their order would take more passes than
+    /// the delivery limit allows.
+    pub gives_up: bool,
 }
 
 /// A message as the broker will have it once the reader has ended.
@@ -51,28 +54,29 @@ pub(super) fn plan(queue: &[Returned], window: u16, near_limit: u32) -> Pass {
     let mut returns: Vec<_> = queue.iter().map(|it| it.returns).collect();
     let oldest_returns = returns.iter().copied().max().unwrap_or(0);
     let ahead = returns.iter().take_while(|it| **it < oldest_returns).count();
-    let narrow = |fewest_returns| Narrow { window, fewest_returns, messages: queue.len() };
-    if ahead == 0 {
-        return Pass::Narrow(narrow(fewest_returns_in_order(&returns)));
+    if ahead > 0 {
+        // More may have been on their way to the reader, and they now stand last.
+        returns.push(1);
+        returns[..ahead].iter_mut().for_each(|it| *it += 1);
+        returns.rotate_left(ahead);
     }
-    // Nothing can afford a rotation, so this pass only makes dead letters.
-    if returns[0] >= near_limit {
-        return Pass::Narrow(narrow(near_limit));
+    let (in_order, later) = returns.split_at(count_in_order(&returns));
+    let fewest_returns = if later.is_empty() { 0 } else { in_order[in_order.len() - 1] };
+    let narrow = Narrow { window, fewest_returns, messages: queue.len(), gives_up: false };
+    if later.iter().any(|it| *it > near_limit) {
+        Pass::Narrow(Narrow { fewest_returns: 0, gives_up: true, ..narrow })
+    } else if ahead > 0 {
+        Pass::Rotation { messages: ahead as u16, oldest_returns, then: narrow }
+    } else {
+        Pass::Narrow(narrow)
     }
-    // More may have been on their way to the reader, and they now stand last.
-    returns.push(1);
-    returns[..ahead].iter_mut().for_each(|it| *it += 1);
-    returns.rotate_left(ahead);
-    let then = narrow(fewest_returns_in_order(&returns));
-    Pass::Rotation { messages: ahead as u16, oldest_returns, then }
 }
 
-/// Of the last message that comes in its first order. 0 if they all do.
-fn fewest_returns_in_order(returns: &[u32]) -> u32 {
+/// How many come in their first order, from the start.
+fn count_in_order(returns: &[u32]) -> usize {
     let mut sorted = returns.to_vec();
     sorted.sort_by_key(|it| Reverse(*it));
-    let first_wrong = returns.iter().zip(&sorted).position(|(is, should)| is != should);
-    first_wrong.map_or(0, |index| returns[index - 1])
+    returns.iter().zip(&sorted).take_while(|(is, should)| is == should).count()
 }
 
 /// How many of these fit in `bytes`, whichever they are. At least one.
@@ -92,7 +96,8 @@ mod tests {
 
     #[test]
     fn the_next_pass_starts_at_the_oldest_message() {
-        let narrow = |fewest_returns| Narrow { window: 2, fewest_returns, messages: 4 };
+        let narrow =
+            |fewest_returns| Narrow { window: 2, fewest_returns, messages: 4, gives_up: false };
         let rotation = |messages, oldest_returns, fewest| Pass::Rotation {
             messages,
             oldest_returns,
@@ -103,7 +108,8 @@ mod tests {
             ([3, 3, 1, 2], Pass::Narrow(narrow(3))),
             ([1, 1, 2, 2], rotation(2, 2, 2)),
             ([2, 5, 4, 1], rotation(1, 5, 4)),
-            ([18, 3, 19, 1], Pass::Narrow(narrow(18))),
+            ([17, 3, 19, 1], rotation(2, 19, 19)),
+            ([18, 3, 19, 1], Pass::Narrow(Narrow { gives_up: true, ..narrow(0) })),
         ] {
             let queue = returns.map(|returns| Returned { returns, bytes: 1 });
             assert_eq!(plan(&queue, 2, 18), expected, "{returns:?}");

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Effect, messages::Messages, view};
+use super::{Effect, messages::Messages, overflow::Overflow, view};
 use crate::{
     lease::{Stall, Time},
     proto::StreamState,
@@ -48,7 +48,19 @@ impl Stalls {
     }
 
     /// Warns once the oldest message has used half of the delivery limit.
-    pub fn check_returns<M: Clone>(&mut self, messages: &mut Messages<M>, now: Time) {
+    pub fn check_returns<M: Clone>(
+        &mut self,
+        overflow: Option<&Overflow>,
+        messages: &mut Messages<M>,
+        now: Time,
+    ) {
+        if overflow.is_some_and(|it| it.is_at_the_limit(messages)) {
+            let text = "messages that do not fit in memory have used up the delivery limit, and the \
+                        broker will drop them at the next change of reader. Lift that limit now";
+            // This is logged even while another warning stands.
+            self.warning.take_if(|(standing, _)| standing != text);
+            return self.warn(text, now, &mut messages.effects);
+        }
         let returns = messages.lines.iter().next().map_or(0, |it| it.meta.delivery_count);
         if returns >= messages.delivery_limit.div_ceil(2) {
             let text = format!(
