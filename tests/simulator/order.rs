@@ -12,6 +12,11 @@ impl Simulation {
             && deliveries.any(|it| it.queued.message == message && it.may_be_removed)
     }
 
+    /// A reader dead-lettered it for the broker's delivery limit.
+    pub fn was_given_up(&self, message: usize) -> bool {
+        self.readers.iter().any(|task| task.gave_up_on.contains(&message))
+    }
+
     fn is_finished(&self, message: usize) -> bool {
         let known = &self.history.messages[message];
         let key = known.entered.and_then(|(meta, _)| meta.fingerprint).map(|it| it.key);
@@ -52,7 +57,7 @@ impl Simulation {
             let is_claimed = held.id.fingerprint.is_some() && self.history.remembers(Time::ZERO);
             (self.scenario.has_no_faults() || (is_covered && is_claimed))
                 && messages[other].order_key == Some(key)
-                && !self.readers.iter().any(|task| task.gave_up_on.contains(&other))
+                && !self.was_given_up(other)
                 && held.lasts(self.now)
         });
         self.check(at_once.is_none(), format_args!("order: lease {at_once:?} has the same key"));

@@ -199,9 +199,7 @@ impl Simulation {
             let (count, dead_lettered) = (message.hand_outs, message.dead_lettered);
             let right = match message.behaviour {
                 // A backlog that does not fit the reader may use up a low delivery limit.
-                _ if self.readers.iter().any(|task| task.gave_up_on.contains(&index)) => {
-                    self.scenario.policy.delivery_limit < Some(20)
-                }
+                _ if self.was_given_up(index) => self.scenario.policy.delivery_limit < Some(20),
                 // A message that kills its worker is handed out three times before it runs alone.
                 Behaviour::KillsItsWorker => dead_lettered && count <= most + 3 + changes_of_reader,
                 Behaviour::FailsAlways => dead_lettered && count >= most,

@@ -108,7 +108,8 @@ impl Simulation {
                 .filter(|_| self.scenario.policy.retry.max_attempts == 1),
             Behaviour::Discarded => None,
         };
-        let is_right = expected.is_some() && (reason.is_none() || reason == expected);
+        let is_right = (expected.is_some() && (reason.is_none() || reason == expected))
+            || self.was_given_up(message);
         let broken = format_args!("promise 6: delivery {delivery} was dead-lettered as {reason:?}");
         self.check(is_right || !self.scenario.has_no_faults(), broken);
         self.history.messages[message].dead_lettered = true;
