@@ -36,6 +36,9 @@ pub(super) struct Unblock {
     /// Dead-letter the message instead, so that the key moves on
     #[arg(long)]
     dead_letter: bool,
+    /// Do nothing unless the key's first message has this ID, so that a repeat is safe
+    #[arg(long, value_name = "ID")]
+    message_id: Option<String>,
     #[command(flatten)]
     target: Target,
 }
@@ -96,7 +99,7 @@ impl Release {
 
 impl Unblock {
     pub async fn run(self) -> anyhow::Result<()> {
-        let Self { queue, order_key, dead_letter, target } = self;
+        let Self { queue, order_key, dead_letter, message_id, target } = self;
         let words = match dead_letter {
             true => format!(
                 "The first message of '{order_key}' is being dead-lettered, and the key moves on."
@@ -105,7 +108,8 @@ impl Unblock {
                 format!("The first message of '{order_key}' goes out as soon as a worker has room.")
             }
         };
-        let request = UnblockKeyRequest { queue, order_key, dead_letter };
+        let message_id = message_id.unwrap_or_default();
+        let request = UnblockKeyRequest { queue, order_key, dead_letter, message_id };
         let unblocked = target.admin().await?.unblock_key(request).await?.into_inner();
         Ok(either(target.json, &unblocked, words)?)
     }

@@ -27,6 +27,7 @@ pub struct MemoryStore {
 #[derive(Default)]
 pub struct SavedProgress {
     pub window: u16,
+    pub failed_takeovers: u32,
     pub messages: HashMap<u64, (Progress, Instant)>,
 }
 

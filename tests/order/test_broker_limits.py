@@ -2,11 +2,12 @@
 
 import pytest
 
-from harness.api import OK, ids
+from harness.amqp_1_0 import publish_with_uuid_property
+from harness.api import OK, REJECT, ids, pb
 from harness.checks import assert_quiet
 from harness.doctor import broker_findings
 from harness.waiting import eventually
-from order.support import events, finish, lose_after_reading, publish, take
+from order.support import by_account, events, finish, lose_after_reading, publish, take
 
 
 def test_declare_queue_lifts_both_limits(vhost, start):
@@ -103,3 +104,26 @@ def test_doctor_warns_of_a_delivery_limit_and_of_one_key_for_both(vhost, quorum_
 
     assert "its delivery limit of 20" in limit
     assert "order_key and dedup_key are the same" in same_key
+
+
+@pytest.mark.full
+def test_a_message_that_the_broker_cannot_send_takes_no_other_with_it(vhost, start):
+    queue = vhost.declare("orders", "quorum", {"x-delivery-limit": 6})
+    publish_with_uuid_property(vhost, queue)
+    names = publish(vhost, queue, events("ab", 5))
+
+    done = start().client.subscribe(queue).drain(len(names))
+
+    assert by_account(ids(done)) == by_account(names)
+
+
+def test_a_refused_dead_letter_is_reported(vhost, classic_queue, start):
+    publish(vhost, classic_queue, "a0 a1")
+    vhost.channel.exchange_declare("dead", "fanout")
+    stream = start(dead_letter="exchange:dead").client.subscribe(classic_queue)
+
+    assert stream.nack(take(stream, "a0"), action=REJECT) == [OK]
+
+    assert "dead" in stream.notice(pb.STREAM_STATE_BLOCKED).detail
+    vhost.channel.queue_bind(vhost.declare("letters", "classic"), "dead")
+    finish(stream, "a1")

@@ -90,3 +90,26 @@ def test_status_counts_the_messages_with_no_order_key(vhost, classic_queue, star
     take(stream, "a0 a1")
 
     assert "had 2 messages with no order key" in commands(gateway)("status")
+
+
+def test_a_repeated_dead_letter_spares_the_next_message(blocked):
+    stream, cli = blocked
+    stream.flow(paused=True)
+    command = ["unblock", "orders", "a", "--dead-letter", "--message-id", "a0"]
+    cli(*command)
+
+    eventually(lambda: 'is now "a1"' in cli.error_of(*command), "the first to leave")
+
+
+def test_a_message_that_is_leased_from_an_earlier_reader_is_not_dead_lettered(
+    vhost, classic_queue, start, commands
+):
+    publish(vhost, classic_queue, "a0")
+    first = start()
+    stream = first.client.subscribe(classic_queue)
+    held = take(stream, "a0")
+    first.kill()
+    second = start()
+
+    assert "a worker has" in commands(second).error_of("unblock", "orders", "a", "--dead-letter")
+    assert second.client.ack(classic_queue, held) == [OK]

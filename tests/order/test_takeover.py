@@ -162,9 +162,10 @@ def test_a_stopping_reader_waits_for_a_lease_that_has_no_claim(vhost, quorum_que
     held = stream.take_one()
 
     reader.send_signal(15)
-    assert_quiet(stream, seconds=2)
+    assert "reader is stopping" in stream.notice(ORDER_BLOCKED).detail
+    assert_quiet(stream)
 
-    assert stream.ack(held) == [OK]
+    assert stream.nack(held, action=DISCARD) == [OK]
     assert stream.take_one().message.body == b"a1"
     assert reader.wait() == 0
 

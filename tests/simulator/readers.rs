@@ -71,8 +71,14 @@ impl Simulation {
         }
         // The broker's consumer timeout, for a reader that cannot stop by itself.
         self.after(2 * policy.consumer_timeout, move |sim| sim.close_channel(channel));
-        let (loaded, limit) =
-            (Loaded { window: self.store.window, messages }, policy.delivery_limit);
+        let (loaded, limit) = (
+            Loaded {
+                window: self.store.window,
+                failed_takeovers: self.store.failed_takeovers,
+                messages,
+            },
+            policy.delivery_limit,
+        );
         let reader =
             Some(Reader::new(policy, limit.unwrap(), (loaded, pass), |same, _, _| *same, now));
         let (inbox, wake, starts_another, gave_up_on) = Default::default();
@@ -275,8 +281,10 @@ impl Simulation {
                 self.reach(reason);
             }
             Effect::Observe { event, .. } => self.reach(event),
-            // Faults can use up a low limit. The reader then waits for an operator.
-            Effect::Warn(why) if why.contains("Lift that limit") => {
+            // Faults can use up a low limit. The reader then gives up the order, or waits for help.
+            Effect::Warn(why)
+                if why.contains("Lift that limit") || why.contains("one message at") =>
+            {
                 let is_low = self.scenario.policy.delivery_limit < Some(20);
                 self.check(is_low && !self.scenario.has_no_faults(), why);
                 self.history.finished = true;
@@ -312,7 +320,7 @@ impl Simulation {
         self.broker.deliveries.push(delivery);
     }
 
-    fn save(&mut self, index: usize, Save { window, changes }: Save) {
+    fn save(&mut self, index: usize, Save { window, failed_takeovers, changes }: Save) {
         let failed = SaveResult::Failed(Error::Unavailable("down".to_owned()));
         let mut result = match self.store.reader {
             _ if self.now < self.gateways[self.readers[index].gateway].cut_off_until => {
@@ -324,6 +332,7 @@ impl Simulation {
         };
         if matches!(result, SaveResult::Saved | SaveResult::Forgotten) {
             (self.store.reader, self.store.window) = (Some(index), window);
+            self.store.failed_takeovers = failed_takeovers;
             for (identity, progress) in changes {
                 match progress {
                     Some(progress) => self.store.progress.insert(identity, (progress, self.now)),

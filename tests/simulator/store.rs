@@ -15,6 +15,7 @@ pub struct Store {
     /// Of an ordered queue: its last reader, and what that has saved and when.
     pub reader: Option<usize>,
     pub window: u16,
+    pub failed_takeovers: u32,
     pub progress: BTreeMap<u64, (Progress, Time)>,
 }
 

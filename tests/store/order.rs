@@ -46,7 +46,11 @@ async fn save(records: &Records, term: u64, changes: Vec<(u64, Option<Progress>)
     let (scope, reader) = (&records.scope, ReaderId { replica: 0xAB, term });
     records
         .store
-        .run(SaveProgress { scope, reader, save: Save { window: 10, changes } })
+        .run(SaveProgress {
+            scope,
+            reader,
+            save: Save { window: 10, failed_takeovers: 3, changes },
+        })
         .await
         .unwrap()
 }
@@ -94,6 +98,7 @@ async fn the_stored_format() {
     let mut field = |field: &str| redis.hget::<_, _, Vec<u8>>(&name, field).unwrap();
     assert_eq!(field("reader"), b"00000000000000ab 0000000000000001");
     assert_eq!(field("window"), b"10");
+    assert_eq!(field("failed"), b"3");
     let saved = field(&blake3::hash(b"a\0a0\0body").to_hex()[..16]);
     assert_eq!(hex::encode(&saved[6..]), "0a0d1080dddb01180222026e6f2801");
 }

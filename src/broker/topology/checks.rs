@@ -75,7 +75,7 @@ impl Broker {
         errors::within(CALL_TIMEOUT, self.declare_wrongly(&lock, false)).await?;
         self.count(queue).await?;
         let is_classic = self.check_queue_type(queue).await?.is_classic;
-        Ok(self.delivery_limit(queue, is_classic, policy).await)
+        self.delivery_limit(queue, is_classic, policy).await
     }
 
     /// Whether it may do what the `dlq` commands do.

@@ -24,6 +24,9 @@ static SAVE: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("save.
 /// How long the hash outlasts its last reader.
 const KEPT_SECONDS: u64 = 30 * 24 * 3600;
 
+/// Its identity, its age in milliseconds, and its progress.
+type SavedMessage = (String, u64, Vec<u8>);
+
 /// One reader's time as a queue's reader.
 #[derive(Clone, Copy)]
 pub struct ReaderId {
@@ -79,18 +82,23 @@ impl Operation for TakeOver<'_> {
         let Some(saved) = saved.get(&self.scope.id) else { return Loaded::default() };
         let messages = (saved.messages.iter())
             .map(|(identity, (progress, set))| (*identity, progress.clone().after(set.elapsed())));
-        Loaded { window: saved.window, messages: messages.collect() }
+        Loaded {
+            window: saved.window,
+            failed_takeovers: saved.failed_takeovers,
+            messages: messages.collect(),
+        }
     }
 
     async fn in_redis(self, store: &RedisStore) -> Result<Loaded, StoreError> {
         let mut call = TAKE_OVER.key(key(store, self.scope));
         call.arg(self.reader.encode()).arg(self.look_ahead).arg(KEPT_SECONDS);
-        let (window, saved): (u16, Vec<(String, u64, Vec<u8>)>) = store.invoke(call).await?;
+        let (window, failed_takeovers, saved): (u16, u32, Vec<SavedMessage>) =
+            store.invoke(call).await?;
         let messages = saved.into_iter().filter_map(|(identity, age, progress)| {
             let progress = wire::decode_progress(&progress)?.after(Duration::from_millis(age));
             Some((u64::from_str_radix(&identity, 16).ok()?, progress))
         });
-        Ok(Loaded { window, messages: messages.collect() })
+        Ok(Loaded { window, failed_takeovers, messages: messages.collect() })
     }
 }
 
@@ -100,7 +108,7 @@ impl Operation for SaveProgress<'_> {
     fn in_memory(self, store: &MemoryStore) -> SaveResult {
         let mut all = store.saved_progress.lock();
         let saved = all.entry(self.scope.id).or_default();
-        saved.window = self.save.window;
+        (saved.window, saved.failed_takeovers) = (self.save.window, self.save.failed_takeovers);
         for (identity, progress) in self.save.changes {
             match progress {
                 Some(progress) => saved.messages.insert(identity, (progress, Instant::now())),
@@ -108,7 +116,7 @@ impl Operation for SaveProgress<'_> {
             };
         }
         // The settings do not change while this store lasts, so the window alone is not needed.
-        if saved.messages.is_empty() {
+        if saved.messages.is_empty() && saved.failed_takeovers == 0 {
             all.remove(&self.scope.id);
         }
         SaveResult::Saved
@@ -117,6 +125,7 @@ impl Operation for SaveProgress<'_> {
     async fn in_redis(self, store: &RedisStore) -> Result<SaveResult, StoreError> {
         let mut call = SAVE.key(key(store, self.scope));
         call.arg(self.reader.encode()).arg(self.save.window).arg(KEPT_SECONDS);
+        call.arg(self.save.failed_takeovers);
         for (identity, progress) in self.save.changes {
             call.arg(format!("{identity:016x}"));
             call.arg(progress.map(wire::encode_progress).unwrap_or_default());

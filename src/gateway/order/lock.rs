@@ -42,7 +42,7 @@ async fn lock_and_start(gateway: &Arc<Gateway>, queue: &Arc<Queue>) -> Result<bo
     let permit = gateway.limits.readers.take(1)?;
     let Some((lock, own)) = gateway.broker.reader_channel(name).await? else { return Ok(false) };
     let is_classic = lock.is_classic();
-    let delivery_limit = gateway.broker.delivery_limit(name, is_classic, policy).await;
+    let delivery_limit = gateway.broker.delivery_limit(name, is_classic, policy).await?;
     let kind = QueueKind { is_classic, delivery_limit };
     let first = reader::start(gateway, queue, own, kind, Pass::Whole).await?;
     tracing::info!(queue = name, "this replica now reads an ordered queue");

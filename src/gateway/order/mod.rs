@@ -26,8 +26,8 @@ type Report = Arc<dyn Fn(Vec<Event>) + Send + Sync>;
 pub struct Readers {
     /// By queue.
     running: DashMap<String, ReaderHandle>,
-    /// By queue, held by the one session that tries to start a reader. It keeps when the queue was
-    /// last found to have one.
+    /// By queue, held by the one session that tries to start a reader. It holds the time at which
+    /// the lock was last found taken, so that the sessions which waited do not each try again.
     starting: DashMap<String, Arc<Mutex<Option<Instant>>>>,
     relays: Relays,
 }

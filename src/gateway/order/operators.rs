@@ -12,9 +12,12 @@ use crate::{
     gateway::{Gateway, Message, Queue},
     lease::{
         Time,
-        order::{BlockedKey as Line, Reader},
+        order::{BlockedKey as Line, Reader, held_by_a_worker},
     },
-    proto::{BlockedKey, GetStatusRequest, OrderStatus, UnblockKeyRequest, UnblockKeyResponse},
+    proto::{
+        BlockedKey, GetStatusRequest, KeyState, OrderStatus, UnblockKeyRequest, UnblockKeyResponse,
+    },
+    store::InspectKey,
 };
 
 const MAX_BLOCKED_KEYS: usize = 20;
@@ -111,11 +114,26 @@ fn reader_is_changing(queue: &str) -> Error {
 
 pub async fn unblock_here(
     gateway: &Gateway,
-    UnblockKeyRequest { queue, order_key, dead_letter }: UnblockKeyRequest,
+    UnblockKeyRequest { queue, order_key, dead_letter, message_id }: UnblockKeyRequest,
 ) -> Result<UnblockKeyResponse, Error> {
     let no_reader = || reader_is_changing(&queue);
     let reader = gateway.readers.get(&queue).ok_or_else(no_reader)?;
-    let unblocked = reader.visit(move |reader, now| reader.unblock(&order_key, dead_letter, now));
-    let message = unblocked.await.ok_or_else(no_reader)??;
-    Ok(UnblockKeyResponse { message_id: message.message_id().to_owned() })
+    let first = reader.visit(move |reader, _| reader.first_of(&order_key));
+    let (position, message) = first.await.ok_or_else(no_reader)??;
+    let first_id = message.message_id().to_owned();
+    if !message_id.is_empty() && message_id != first_id {
+        let why = format!("that key's first message is now {first_id:?}, and not {message_id:?}");
+        return Err(Error::Unsuitable(why));
+    }
+    // A lease from before the last change of reader shows only in its claim.
+    if let (true, Some(fingerprint)) = (dead_letter, message.meta.fingerprint) {
+        let inspect =
+            InspectKey { scope: &reader.queue.scope, key: fingerprint.key, forget: false };
+        if gateway.store.run(inspect).await?.0 == KeyState::Claimed {
+            return Err(held_by_a_worker());
+        }
+    }
+    let unblocked = reader.visit(move |reader, now| reader.unblock(position, dead_letter, now));
+    unblocked.await.ok_or_else(no_reader)??;
+    Ok(UnblockKeyResponse { message_id: first_id })
 }

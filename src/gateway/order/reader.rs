@@ -45,6 +45,7 @@ pub(super) struct ReaderHandle {
     /// Unbounded, as each sender has a bound of its own: a window, or a permit.
     inbox: mpsc::UnboundedSender<Input>,
     is_running: Arc<AtomicBool>,
+    pub queue: Arc<Queue>,
 }
 
 /// Ends a link, however its task ends.
@@ -141,7 +142,11 @@ pub(super) async fn start(
     };
     let ((sender, inbox), (channel, commands)) =
         (mpsc::unbounded_channel(), mpsc::unbounded_channel());
-    let handle = ReaderHandle { inbox: sender.clone(), is_running: Arc::new(true.into()) };
+    let handle = ReaderHandle {
+        inbox: sender.clone(),
+        is_running: Arc::new(true.into()),
+        queue: queue.clone(),
+    };
     let report = move |events| drop(sender.send(Input::FromChannel(events)));
     let (broker, of_queue) = (gateway.broker.clone(), (name.clone(), policy.clone()));
     let consuming = ConsumerChannel::run(broker, storage, own, of_queue, commands, report);

@@ -7,7 +7,7 @@ use crate::lease::Event;
 #[derive(Default)]
 pub(super) struct Confirms {
     asked: Vec<LinkId>,
-    /// All that came before these is in the save that is outstanding.
+    /// To be answered when the save in progress returns. That save holds all their nacks.
     saving: Vec<LinkId>,
 }
 

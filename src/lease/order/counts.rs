@@ -11,8 +11,8 @@ const FETCH_INTERVAL: Duration = Duration::from_millis(20);
 pub(super) struct Counts {
     started: u64,
     answered: u64,
-    /// The last count after which no more messages were about to arrive.
-    pub last_final: u64,
+    /// The number of the last count that found the queue empty, or the window full.
+    pub last_caught_up: u64,
     last_answer: Option<Time>,
 }
 
@@ -22,17 +22,17 @@ impl Counts {
         self.started + 1
     }
 
-    pub fn answered(&mut self, is_final: bool, now: Time) {
+    pub fn answered(&mut self, has_caught_up: bool, now: Time) {
         (self.answered, self.last_answer) = (self.started, Some(now));
-        if is_final {
-            self.last_final = self.answered;
+        if has_caught_up {
+            self.last_caught_up = self.answered;
         }
     }
 
     /// `None` while a count is outstanding.
     pub fn due(&self, interval: Duration, a_fetch_waits: bool) -> Option<Time> {
         let interval = match a_fetch_waits {
-            true if self.last_final == self.answered => Duration::ZERO,
+            true if self.last_caught_up == self.answered => Duration::ZERO,
             true => FETCH_INTERVAL,
             false => interval,
         };

@@ -20,7 +20,7 @@ pub enum LinkRequest {
     Settle(Vec<BrokerAck>),
     Command(ConsumerCommand),
     Count,
-    /// Answered once the earlier requests would outlast the reader.
+    /// Answered once this link's earlier nacks are saved in the store, or at once while that is down.
     Confirm,
     /// The reader takes the message over, and confirms that at once.
     Republish {
@@ -76,6 +76,8 @@ pub enum SaveResult {
 pub struct Save {
     /// The prefetch that the next reader needs to see every message that this one returns.
     pub window: u16,
+    /// How many readers in a row have begun to read the returned messages, and not got them all.
+    pub failed_takeovers: u32,
     /// By a message's identity. `None` deletes.
     pub changes: Vec<(u64, Option<Progress>)>,
 }

@@ -1,7 +1,20 @@
 //! Takes a reader's messages from the broker into their lines, as its pass allows.
 
-use super::{lines::Entry, messages::Messages, overflow::Overflow, pass::Pass, takeover::Takeover};
+use super::{
+    lines::Entry,
+    messages::Messages,
+    overflow::Overflow,
+    pass::{Narrow, Pass},
+    progress::Loaded,
+    takeover::Takeover,
+};
 use crate::lease::{QueueCount, Time};
+
+/// After this many failed takeovers, or half of the delivery limit, a reader stops trying to see
+/// every returned message at once. Each try counts against the limit of them all.
+const MAX_FAILED_TAKEOVERS: u32 = 10;
+const SINGLY: Pass =
+    Pass::Narrow(Narrow { window: 1, fewest_returns: 0, ends_after: usize::MAX, gives_up: false });
 
 pub(super) struct Intake<M> {
     pass: Pass,
@@ -12,20 +25,30 @@ pub(super) struct Intake<M> {
     /// What the next reader needs in order to see every returned message.
     widest_window: u16,
     look_ahead: u16,
-    /// In a rotation: whether it read just the messages that were planned, once it is over.
-    rotated: Option<bool>,
+    /// A rotation has read its messages, or a pass that reads singly has read the last that returned.
+    is_over: bool,
+    rotation_matched_plan: bool,
 }
 
 impl<M: Clone> Intake<M> {
-    pub fn new(pass: Pass, look_ahead: u16, last_window: u16, now: Time) -> Self {
+    pub fn new(
+        pass: Pass,
+        look_ahead: u16,
+        loaded: &Loaded,
+        delivery_limit: u32,
+        now: Time,
+    ) -> Self {
+        let keeps_failing =
+            loaded.failed_takeovers >= (delivery_limit / 2).clamp(2, MAX_FAILED_TAKEOVERS);
         Self {
-            pass,
+            pass: if pass == Pass::Whole && keeps_failing { SINGLY } else { pass },
             takeover: Takeover::Waiting { since: now, other_consumers: 0 },
             overflow: None,
             window: 0,
-            widest_window: last_window.max(look_ahead),
+            widest_window: loaded.window.max(look_ahead),
             look_ahead,
-            rotated: None,
+            is_over: false,
+            rotation_matched_plan: false,
         }
     }
 
@@ -41,6 +64,17 @@ impl<M: Clone> Intake<M> {
         self.pass != Pass::Whole
     }
 
+    pub fn reads_singly(&self) -> bool {
+        self.pass == SINGLY
+    }
+
+    pub fn no_returns_are_left(&mut self, messages: &mut Messages<M>) {
+        if self.reads_singly() {
+            self.is_over = true;
+            messages.saved.set_failed_takeovers(0);
+        }
+    }
+
     /// Whether every message that an earlier reader returned is in a line, or has left.
     pub fn has_lined_up_all(&self) -> bool {
         self.takeover.is_done() && self.overflow.is_none() && !self.is_narrow()
@@ -54,6 +88,9 @@ impl<M: Clone> Intake<M> {
     /// True if it was returned by another consumer, and so is out of order.
     pub fn arrived(&mut self, entry: Entry<M>, messages: &mut Messages<M>, now: Time) -> bool {
         let is_late = self.takeover.is_done() && entry.meta.delivery_count > 0 && !self.is_narrow();
+        if entry.meta.delivery_count == 0 {
+            self.no_returns_are_left(messages);
+        }
         match self.takeover.arrived(entry) {
             Some(entry) => self.line_up(vec![entry], messages, now),
             None => self.finish_takeover(messages, now),
@@ -69,19 +106,22 @@ impl<M: Clone> Intake<M> {
         now: Time,
     ) -> Option<u16> {
         // Another consumer may have moved messages, which the plan does not know of.
-        if self.window == 0 && count.consumers > 0 && self.takeover.obstacles(now).is_some() {
+        if count.consumers > 0 && self.takeover.obstacles(now).is_some() && !self.reads_singly() {
             self.pass = Pass::Whole;
         }
         let (window, last_window) = match self.pass {
             Pass::Whole => (self.look_ahead, self.widest_window),
-            Pass::Rotation { messages, .. } => (messages, 0),
+            Pass::Rotation { to_rotate, .. } => (to_rotate, 0),
             Pass::Narrow(narrow) => (narrow.window, 0),
         };
         let started = self.takeover.counted(count, window, last_window);
         if let Some(window) = started {
             self.window = window;
             match self.pass {
-                Pass::Whole => self.widest_window = window,
+                Pass::Whole => {
+                    self.widest_window = window;
+                    messages.saved.set_failed_takeovers(messages.saved.failed_takeovers() + 1);
+                }
                 Pass::Rotation { .. } => {}
                 Pass::Narrow(narrow) => {
                     self.takeover = Takeover::Done;
@@ -95,12 +135,14 @@ impl<M: Clone> Intake<M> {
 
     fn finish_takeover(&mut self, messages: &mut Messages<M>, now: Time) {
         let Some(returned) = self.takeover.finish() else { return };
-        let Pass::Rotation { messages: planned, oldest_returns, .. } = self.pass else {
+        let Pass::Rotation { to_rotate, oldest_returns, .. } = self.pass else {
+            messages.saved.set_failed_takeovers(0);
             return self.line_up(returned, messages, now);
         };
         let was_ahead = |it: &Entry<M>| (1..oldest_returns).contains(&it.meta.delivery_count);
-        self.rotated =
-            Some(returned.len() == usize::from(planned) && returned.iter().all(was_ahead));
+        self.is_over = true;
+        self.rotation_matched_plan =
+            returned.len() == usize::from(to_rotate) && returned.iter().all(was_ahead);
     }
 
     fn line_up(&mut self, mut entries: Vec<Entry<M>>, messages: &mut Messages<M>, now: Time) {
@@ -131,9 +173,9 @@ impl<M: Clone> Intake<M> {
     /// When this pass has done all that it can.
     pub fn ends_at(&self, messages: &Messages<M>) -> Option<Time> {
         match (&self.overflow, self.pass) {
-            _ if self.rotated.is_some() => Some(Time::ZERO),
+            _ if self.is_over => Some(Time::ZERO),
             (Some(overflow), _) => overflow.stop_at(messages),
-            (None, Pass::Narrow(narrow)) => (messages.finished >= narrow.messages
+            (None, Pass::Narrow(narrow)) => (messages.finished >= narrow.ends_after
                 && messages.lines.unkeyed_out() == 0)
                 .then_some(Time::ZERO),
             (None, _) => None,
@@ -144,7 +186,7 @@ impl<M: Clone> Intake<M> {
     pub fn next_pass(&self, messages: &Messages<M>) -> Option<Pass> {
         match (self.pass, &self.overflow) {
             (Pass::Whole, Some(overflow)) => Some(overflow.next_pass(messages, self.window)),
-            (Pass::Rotation { then, .. }, _) if self.rotated == Some(true) => {
+            (Pass::Rotation { then, .. }, _) if self.rotation_matched_plan => {
                 Some(Pass::Narrow(then))
             }
             _ => None,

@@ -18,6 +18,8 @@ pub(super) struct Lifetime {
     consumer_timeout: Duration,
     /// Since when it has had no session.
     pub unused_since: Option<Time>,
+    /// While stopping: since when no message without a de-duplication key has been out.
+    all_claimed_since: Option<Time>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -34,11 +36,20 @@ enum Phase {
 
 impl Lifetime {
     pub fn new(consumer_timeout: Duration, now: Time) -> Self {
-        Self { phase: Phase::Running, consumer_timeout, unused_since: Some(now) }
+        Self {
+            phase: Phase::Running,
+            consumer_timeout,
+            unused_since: Some(now),
+            all_claimed_since: None,
+        }
     }
 
     pub fn is_running(&self) -> bool {
         self.phase == Phase::Running
+    }
+
+    pub fn is_slow_to_stop(&self, now: Time) -> bool {
+        matches!(self.phase, Phase::Stopping { since, .. } if since + STOP_WAIT <= now)
     }
 
     pub fn has_stopped(&self) -> bool {
@@ -65,9 +76,11 @@ impl Lifetime {
         if self.stop_due(messages, intake).is_some_and(|due| due <= now) {
             self.begin_stopping(Some(now + self.margin() * 3 / 4), now);
         }
-        let Phase::Stopping { since, deadline } = self.phase else { return false };
+        let Phase::Stopping { deadline, .. } = self.phase else { return false };
         let Messages { lines, saved, .. } = messages;
         let is_finished = lines.out() + lines.leaving() == 0 && saved.is_all_saved();
+        let since = *self.all_claimed_since.get_or_insert(now);
+        self.all_claimed_since.take_if(|_| lines.unkeyed_out() > 0);
         let has_waited = since + STOP_WAIT <= now && lines.unkeyed_out() == 0;
         is_finished || has_waited || deadline.is_some_and(|deadline| deadline <= now)
     }
@@ -75,7 +88,9 @@ impl Lifetime {
     pub fn wakes<M: Clone>(&self, messages: &Messages<M>, intake: &Intake<M>) -> [Option<Time>; 2] {
         match self.phase {
             Phase::Running => [self.stop_due(messages, intake), None],
-            Phase::Stopping { since, deadline } => [Some(since + STOP_WAIT), deadline],
+            Phase::Stopping { since, deadline } => {
+                [Some(self.all_claimed_since.unwrap_or(since) + STOP_WAIT), deadline]
+            }
             Phase::Stopped => [None, None],
         }
     }

@@ -10,14 +10,20 @@ use super::{
 };
 use crate::error::Error;
 use crate::lease::{
-    DeadReason, Destination, MessageEvent, Policy, Republish, RepublishResult, Time,
-    disposition::Disposition, tags::DeliveryTags,
+    DeadLetterMode, DeadReason, Destination, MessageEvent, Policy, Republish, RepublishResult,
+    Time, disposition::Disposition, tags::DeliveryTags,
 };
 
 /// A message is dead-lettered this many returns before the broker would drop it, since a reader
 /// can die before it has done that.
 const RETURNS_TO_SPARE: u32 = 2;
 const COPY_AGAIN_AFTER: Duration = Duration::from_secs(1);
+
+pub fn held_by_a_worker() -> Error {
+    let why = "a worker has that key's first message; pause the queue and release its lease, or wait \
+               until it ends";
+    Error::Unsuitable(why.to_owned())
+}
 
 pub(super) struct Messages<M> {
     pub lines: Lines<M>,
@@ -35,6 +41,8 @@ pub(super) struct Messages<M> {
     pub delivery_limit: u32,
     /// Every message that has returned counts as near that limit.
     pub gives_up: bool,
+    /// The last dead letter that the broker has not taken, and why.
+    copy_failure: Option<(Position, String)>,
     /// Those in the state `Saving`.
     saving: Vec<Position>,
 }
@@ -52,6 +60,7 @@ impl<M: Clone> Messages<M> {
             policy,
             delivery_limit,
             gives_up: false,
+            copy_failure: None,
             saving: Vec::new(),
         }
     }
@@ -69,6 +78,10 @@ impl<M: Clone> Messages<M> {
         if !has_order_key {
             self.unordered += 1;
             self.observe(position, MessageEvent::Unordered);
+        }
+        // It has the identity of the message that it is a copy of, and must not be copied again.
+        if meta.awaits_rejection && self.policy.dead_letter == DeadLetterMode::Broker {
+            return self.settle(position, Progress::Rejected, now);
         }
         match self.saved.arrived(meta.identity, meta.redelivered, now) {
             Some(Progress::Republish(plan @ Republish { to: Destination::Retry(_), .. })) => {
@@ -118,30 +131,36 @@ impl<M: Clone> Messages<M> {
         self.lines.set_state(position, State::Retrying { until: now + delay });
     }
 
-    /// Retries a key's first message now, or dead-letters it. Returns that message.
-    pub fn unblock(&mut self, key: &str, dead_letter: bool, now: Time) -> Result<M, Error> {
-        let position = self.lines.first_of(key).ok_or_else(|| {
-            Error::NotFound(format!("no message with the order key {key:?} has been read"))
-        })?;
-        let Entry { state, message, .. } = &self.lines[position];
-        let message = message.clone();
-        match state {
+    pub fn first_of(&self, key: &str) -> Result<Position, Error> {
+        let unknown = || format!("no message with the order key {key:?} has been read");
+        self.lines.first_of(key).ok_or_else(|| Error::NotFound(unknown()))
+    }
+
+    /// Retries a key's first message now, or dead-letters it.
+    pub fn unblock(
+        &mut self,
+        position: Position,
+        dead_letter: bool,
+        now: Time,
+    ) -> Result<(), Error> {
+        let has_left = || Error::Unsuitable("that key's first message has just left".to_owned());
+        match &self.lines.get(position).ok_or_else(has_left)?.state {
             State::Waiting | State::Retrying { .. } if dead_letter => {
                 self.dead_letter(position, DeadReason::Operator, None, now)
             }
             State::Retrying { .. } => self.retry_now(position, now),
             State::Waiting => {}
-            State::Out => {
-                let why = "a worker has that key's first message; pause the queue and release its \
-                           lease, or wait until it ends";
-                return Err(Error::Unsuitable(why.to_owned()));
+            State::Out => return Err(held_by_a_worker()),
+            State::CopyFailed { why, .. } => {
+                let why = format!("that key's first message cannot be dead-lettered: {why}");
+                return Err(Error::Unsuitable(why));
             }
-            State::Saving(_) | State::Copying(_) | State::CopyFailed { .. } => {
+            State::Saving(_) | State::Copying(_) => {
                 let why = "that key's first message is already settled, and is about to leave";
                 return Err(Error::Unsuitable(why.to_owned()));
             }
         }
-        Ok(message)
+        Ok(())
     }
 
     /// Ends a retry's wait, also for the next reader.
@@ -175,7 +194,8 @@ impl<M: Clone> Messages<M> {
     /// back after its successor had run, so the key moves on only once the store knows.
     pub fn settle(&mut self, position: Position, how: Progress, now: Time) {
         let meta = self.lines[position].meta;
-        // With no de-duplication key, it looks the same as another with that body, which must run.
+        // Save nothing for a message with no de-duplication key. Another with the same body has the
+        // same identity, and the next reader would drop that too.
         if meta.fingerprint.is_none() {
             self.saved.delete(meta.identity);
             return self.leave(position, how, now);
@@ -226,12 +246,18 @@ impl<M: Clone> Messages<M> {
                 }
                 return self.remove(position, false, now);
             }
-            RepublishResult::Delayed(_) => return,
+            RepublishResult::Delayed(why) => return self.copy_failure = Some((position, why)),
             RepublishResult::Failed(why) => why,
             RepublishResult::Unfit => "its headers leave no room for a copy".to_owned(),
         };
         let (plan, until) = (plan.clone(), now + COPY_AGAIN_AFTER);
+        self.copy_failure = Some((position, why.clone()));
         self.lines.set_state(position, State::CopyFailed { plan, why, until });
+    }
+
+    pub fn copy_failure(&self) -> Option<&str> {
+        let (position, why) = self.copy_failure.as_ref()?;
+        self.lines.get(*position).map(|_| why.as_str())
     }
 
     pub fn run_timers(&mut self, now: Time) {

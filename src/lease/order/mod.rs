@@ -34,6 +34,7 @@ use self::{
 };
 pub use self::{
     event::{Effect, Event, LinkId, LinkRequest, Save, SaveResult},
+    messages::held_by_a_worker,
     pass::Pass,
     progress::{Loaded, Progress},
     view::BlockedKey,
@@ -74,10 +75,11 @@ impl<M: Clone> Reader<M> {
         amend: Amend<M>,
         now: Time,
     ) -> Self {
-        let saved = SavedProgress::new(loaded.messages, now);
+        let intake = Intake::new(pass, policy.look_ahead as u16, &loaded, delivery_limit, now);
+        let saved = SavedProgress::new(loaded, now);
         Self {
             amend,
-            intake: Intake::new(pass, policy.look_ahead as u16, loaded.window, now),
+            intake,
             messages: Messages::new(policy.clone(), delivery_limit, saved, now),
             links: Links::default(),
             confirms: Confirms::default(),
@@ -136,11 +138,13 @@ impl<M: Clone> Reader<M> {
         }
         if self.is_running() {
             self.hand_out();
-            self.update_stall(now);
             if self.count_due(now).is_some_and(|due| due <= now) {
                 self.counts.start();
                 self.messages.effects.push(Effect::Count);
             }
+        }
+        if !self.has_stopped() {
+            self.update_stall(now);
         }
         let Messages { saved, tags, effects, .. } = &mut self.messages;
         let mut effects = std::mem::take(effects);
@@ -218,9 +222,14 @@ impl<M: Clone> Reader<M> {
         self.stalls.warning()
     }
 
-    /// Retries a key's first message now, or dead-letters it. Returns that message.
-    pub fn unblock(&mut self, key: &str, dead_letter: bool, now: Time) -> Result<M, Error> {
-        self.messages.unblock(key, dead_letter, now)
+    pub fn first_of(&self, key: &str) -> Result<(Position, M), Error> {
+        let position = self.messages.first_of(key)?;
+        Ok((position, self.messages.lines[position].message.clone()))
+    }
+
+    /// Retries a key's first message now, or dead-letters it.
+    pub fn unblock(&mut self, first: Position, dead_letter: bool, now: Time) -> Result<(), Error> {
+        self.messages.unblock(first, dead_letter, now)
     }
 
     // The broker
@@ -235,11 +244,17 @@ impl<M: Clone> Reader<M> {
         let (had_started, is_running) = (self.has_started(), self.is_running());
         let Self { intake, messages, stalls, counts, .. } = self;
         if had_started {
+            if count.ready == 0 && messages.tags.unsettled() == 0 {
+                intake.no_returns_are_left(messages);
+            }
             stalls.saw_consumers(count.consumers, now, &mut messages.effects);
             stalls.check_returns(intake.overflow.as_ref(), messages, now);
         } else if is_running && let Some(window) = intake.counted(count, messages, now) {
             messages.saved.postpone_deletions(now);
             messages.effects.push(Effect::Consume { window });
+        }
+        if intake.reads_singly() {
+            stalls.reading_singly(now, &mut messages.effects);
         }
         counts.answered(had_started && (count.ready == 0 || intake.is_full(messages)), now);
     }
@@ -315,7 +330,7 @@ impl<M: Clone> Reader<M> {
                 self.deliver(link, true, position);
             }
             let queue_is_empty =
-                self.messages.lines.ready().is_empty() && self.counts.last_final >= needs_count;
+                self.messages.lines.ready().is_empty() && self.counts.last_caught_up >= needs_count;
             match fetched > 0 || queue_is_empty {
                 true => self.links.tell(link, SessionEvent::CommandDone { queue_is_empty }),
                 false => drop(self.links.fetches.insert(link, fetch)),
@@ -343,6 +358,7 @@ impl<M: Clone> Reader<M> {
             other_consumers: self.intake.takeover.obstacles(now),
             overflow_since: self.intake.overflow.as_ref().map(|overflow| overflow.since),
             full_window: self.intake.is_full(&self.messages).then(|| self.window()),
+            is_slow_to_stop: self.lifetime.is_slow_to_stop(now),
             is_narrow: self.intake.is_narrow(),
         };
         if self.stalls.update(conditions, &self.messages, now) {

@@ -19,14 +19,14 @@ const WAIT_FOR_LEASES: Duration = Duration::from_secs(2);
 
 pub(super) struct Overflow {
     pub since: Time,
-    /// How many messages came before it.
+    /// How many messages were in lines when the first could not be lined up.
     held_before: usize,
     /// The size of those that had found room.
     fitted_bytes: u64,
-    /// Until that message would fit, another pass would only use up the delivery limit.
+    /// Until that first message would fit, another pass would only use up the delivery limit.
     has_room: bool,
-    /// That message and all later ones, by tag.
-    unlined: Vec<(u64, Returned)>,
+    /// That first message and all later ones, by tag.
+    not_lined_up: Vec<(u64, Returned)>,
     most_returns: u32,
 }
 
@@ -41,18 +41,25 @@ impl Overflow {
     pub fn new<M>(held_before: &[&Entry<M>], later: &[Entry<M>], now: Time) -> Self {
         let fitted = later.iter().filter(|it| !it.meta.body_dropped).chain(held_before.to_vec());
         let fitted_bytes = fitted.map(|it| returned(it).1.bytes).sum();
-        let (held_before, unlined) = (held_before.len(), Vec::new());
-        Self { since: now, held_before, fitted_bytes, has_room: false, unlined, most_returns: 0 }
+        let (held_before, not_lined_up) = (held_before.len(), Vec::new());
+        Self {
+            since: now,
+            held_before,
+            fitted_bytes,
+            has_room: false,
+            not_lined_up,
+            most_returns: 0,
+        }
     }
 
     /// Its body is not kept.
     pub fn add<M>(&mut self, entry: &Entry<M>) {
-        self.unlined.push(returned(entry));
+        self.not_lined_up.push(returned(entry));
         self.most_returns = self.most_returns.max(entry.meta.delivery_count);
     }
 
     pub fn set_free_space(&mut self, free: FreeSpace) {
-        let bytes = self.unlined.first().map_or(0, |(_, first)| first.bytes);
+        let bytes = self.not_lined_up.first().map_or(0, |(_, first)| first.bytes);
         self.has_room = free.takes_one || bytes <= free.bytes;
     }
 
@@ -76,10 +83,11 @@ impl Overflow {
 
     /// For a reader that has read every returned message.
     pub fn next_pass<M: Clone>(&self, messages: &Messages<M>, widest: u16) -> Pass {
-        let unlined = self.unlined.iter().copied();
-        let more = pass::how_many_fit(unlined.clone().map(|(_, it)| it), self.fitted_bytes / 2);
+        let not_lined_up = self.not_lined_up.iter().copied();
+        let more =
+            pass::how_many_fit(not_lined_up.clone().map(|(_, it)| it), self.fitted_bytes / 2);
         let window = (messages.lines.len() + more).min(widest.into()) as u16;
-        let mut queue: Vec<_> = messages.lines.iter().map(returned).chain(unlined).collect();
+        let mut queue: Vec<_> = messages.lines.iter().map(returned).chain(not_lined_up).collect();
         queue.sort_unstable_by_key(|(tag, _)| *tag);
         let queue: Vec<_> = queue.into_iter().map(|(_, it)| it).collect();
         pass::plan(&queue, window, messages.near_delivery_limit())

@@ -14,7 +14,7 @@ pub enum Pass {
     Whole,
     /// Reads the messages that stand ahead of the oldest, only to return them behind it.
     Rotation {
-        messages: u16,
+        to_rotate: u16,
         /// The returns of the oldest. Each of these messages has fewer.
         oldest_returns: u32,
         then: Narrow,
@@ -26,10 +26,10 @@ pub enum Pass {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Narrow {
     pub window: u16,
-    /// An older message is still to come after one with fewer returns than this.
+    /// A returned message with fewer returns than this is out of order, so the pass ends there.
     pub fewest_returns: u32,
-    /// The pass ends once it has finished this many.
-    pub messages: usize,
+    /// The pass ends once this many messages have left.
+    pub ends_after: usize,
     /// It dead-letters every returned message. Finding their order would take more passes than
     /// the delivery limit allows.
     pub gives_up: bool,
@@ -55,18 +55,18 @@ pub(super) fn plan(queue: &[Returned], window: u16, near_limit: u32) -> Pass {
     let oldest_returns = returns.iter().copied().max().unwrap_or(0);
     let ahead = returns.iter().take_while(|it| **it < oldest_returns).count();
     if ahead > 0 {
-        // More may have been on their way to the reader, and they now stand last.
+        // The broker may have sent messages that the reader never saw. They have returned once.
         returns.push(1);
         returns[..ahead].iter_mut().for_each(|it| *it += 1);
         returns.rotate_left(ahead);
     }
     let (in_order, later) = returns.split_at(count_in_order(&returns));
     let fewest_returns = if later.is_empty() { 0 } else { in_order[in_order.len() - 1] };
-    let narrow = Narrow { window, fewest_returns, messages: queue.len(), gives_up: false };
+    let narrow = Narrow { window, fewest_returns, ends_after: queue.len(), gives_up: false };
     if later.iter().any(|it| *it > near_limit) {
         Pass::Narrow(Narrow { fewest_returns: 0, gives_up: true, ..narrow })
     } else if ahead > 0 {
-        Pass::Rotation { messages: ahead as u16, oldest_returns, then: narrow }
+        Pass::Rotation { to_rotate: ahead as u16, oldest_returns, then: narrow }
     } else {
         Pass::Narrow(narrow)
     }
@@ -97,9 +97,9 @@ mod tests {
     #[test]
     fn the_next_pass_starts_at_the_oldest_message() {
         let narrow =
-            |fewest_returns| Narrow { window: 2, fewest_returns, messages: 4, gives_up: false };
-        let rotation = |messages, oldest_returns, fewest| Pass::Rotation {
-            messages,
+            |fewest_returns| Narrow { window: 2, fewest_returns, ends_after: 4, gives_up: false };
+        let rotation = |to_rotate, oldest_returns, fewest| Pass::Rotation {
+            to_rotate,
             oldest_returns,
             then: narrow(fewest),
         };

@@ -30,6 +30,7 @@ pub enum Progress {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Loaded {
     pub window: u16,
+    pub failed_takeovers: u32,
     /// By identity.
     pub messages: Vec<(u64, Progress)>,
 }
@@ -54,13 +55,16 @@ pub(super) struct SavedProgress {
     unsaved: BTreeSet<u64>,
     in_flight: Option<Vec<u64>>,
     next_save: Time,
+    failed_takeovers: u32,
+    /// That number has changed since the last save began.
+    takeovers_changed: bool,
     /// Why the last save failed.
     pub failure: Option<String>,
 }
 
 impl SavedProgress {
-    pub fn new(messages: Vec<(u64, Progress)>, now: Time) -> Self {
-        let mut saved = Self::default();
+    pub fn new(Loaded { failed_takeovers, messages, .. }: Loaded, now: Time) -> Self {
+        let mut saved = Self { failed_takeovers, ..Self::default() };
         for (identity, progress) in messages {
             saved.all.insert(identity, (progress, now));
             saved.delete_later(identity, now);
@@ -82,6 +86,14 @@ impl SavedProgress {
         self.keep(identity);
         self.all.insert(identity, (progress, now));
         self.unsaved.insert(identity);
+    }
+
+    pub fn failed_takeovers(&self) -> u32 {
+        self.failed_takeovers
+    }
+
+    pub fn set_failed_takeovers(&mut self, count: u32) {
+        self.takeovers_changed |= std::mem::replace(&mut self.failed_takeovers, count) != count;
     }
 
     pub fn delete(&mut self, identity: u64) {
@@ -127,24 +139,25 @@ impl SavedProgress {
     }
 
     pub fn is_all_sent(&self) -> bool {
-        self.unsaved.is_empty()
+        self.unsaved.is_empty() && !self.takeovers_changed
     }
 
     pub fn is_all_saved(&self) -> bool {
-        self.unsaved.is_empty() && self.in_flight.is_none()
+        self.is_all_sent() && self.in_flight.is_none()
     }
 
     pub fn next_save(&mut self, window: u16, now: Time) -> Option<Save> {
-        let is_urgent = !self.unsaved.is_empty() && self.failure.is_none();
+        let is_urgent = !self.is_all_sent() && self.failure.is_none();
         if self.in_flight.is_some() || !(is_urgent || self.next_save <= now) {
             return None;
         }
+        self.takeovers_changed = false;
         let batch = std::iter::from_fn(|| self.unsaved.pop_first()).take(CHANGES_PER_SAVE);
         let changes = self.in_flight.insert(batch.collect()).iter().map(|identity| {
             let progress = self.all.get(identity);
             (*identity, progress.map(|(progress, set)| progress.clone().after(now - *set)))
         });
-        Some(Save { window, changes: changes.collect() })
+        Some(Save { window, failed_takeovers: self.failed_takeovers, changes: changes.collect() })
     }
 
     pub fn answered(&mut self, result: &SaveResult, now: Time) {

@@ -20,6 +20,7 @@ pub(super) struct Conditions {
     pub full_window: Option<u16>,
     /// That window is sized by memory, and not by `look_ahead`.
     pub is_narrow: bool,
+    pub is_slow_to_stop: bool,
 }
 
 #[derive(Default)]
@@ -73,6 +74,12 @@ impl Stalls {
         }
     }
 
+    pub fn reading_singly<M>(&mut self, now: Time, effects: &mut Vec<Effect<M>>) {
+        let text = "many readers in a row were lost before they had read the queue, as happens with a \
+                    message that the broker cannot send, so it is being read one message at a time";
+        self.warn(text, now, effects);
+    }
+
     pub fn returned_late<M>(&mut self, now: Time, effects: &mut Vec<Effect<M>>) {
         let text = "a message came back from another consumer after later ones had been read, so \
                     it is out of order";
@@ -99,8 +106,12 @@ impl Stalls {
         let store_failure = messages.saved.failure.as_ref().filter(|_| messages.awaits_the_store());
         let state = match now_is {
             Conditions { other_consumers: Some(_), .. } => Some(StreamState::OrderBlocked),
+            Conditions { is_slow_to_stop: true, .. } => Some(StreamState::OrderBlocked),
             _ if !lines.ready().is_empty() => None,
             _ if store_failure.is_some() => Some(StreamState::StoreDown),
+            _ if messages.copy_failure().is_some() => {
+                is_stuck(Time::ZERO).then_some(StreamState::Blocked)
+            }
             Conditions { overflow_since: Some(since), .. } => {
                 is_stuck(since).then_some(StreamState::MemoryLimit)
             }
@@ -129,6 +140,12 @@ impl Stalls {
                     "an ordered queue is read only once it has no other consumer, and this has \
                      {count}: a native client, or a replica with no order_key"
                 ),
+                _ if now_is.is_slow_to_stop => {
+                    "the queue's reader is stopping, and waits for the leases \
+                                                on messages that have no de-duplication key"
+                        .to_owned()
+                }
+                (StreamState::Blocked, _) => messages.copy_failure().unwrap_or_default().to_owned(),
                 (StreamState::StoreDown, _) => store_failure.cloned().unwrap_or_default(),
                 (StreamState::MemoryLimit, _) => format!(
                     "the messages read ahead fill their share of memory_limit and spill_limit{}",

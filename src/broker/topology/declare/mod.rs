@@ -145,19 +145,24 @@ impl Broker {
 
     /// For a queue that exists: the setting, its argument, or else the default. `u32::MAX` is no
     /// limit. AMQP does not show a policy's.
-    pub async fn delivery_limit(&self, queue: &str, is_classic: bool, policy: &Policy) -> u32 {
+    pub async fn delivery_limit(
+        &self,
+        queue: &str,
+        is_classic: bool,
+        policy: &Policy,
+    ) -> Result<u32, Error> {
         if let Some(known) = if is_classic { Some(u32::MAX) } else { policy.delivery_limit } {
-            return known;
+            return Ok(known);
         }
         let request = DeclareQueueRequest { queue: queue.to_owned(), ..Default::default() };
         let declaration = Declaration::from_api(request).expect("it has no field to be wrong");
         let mut declarer = Declarer { broker: self, declaration: &declaration, borrowed: None };
-        let compared = errors::within(CALL_TIMEOUT / 4, declarer.compare_queue()).await;
-        match compared.ok().and_then(|(_, found)| headers::number(&found, DELIVERY_LIMIT)) {
+        let (_, found) = errors::within(CALL_TIMEOUT, declarer.compare_queue()).await?;
+        Ok(match headers::number(&found, DELIVERY_LIMIT) {
             Some(limit @ 0..ENDLESS_DELIVERY_LIMIT) => limit as u32,
             Some(_) => u32::MAX,
             None => DEFAULT_DELIVERY_LIMIT,
-        }
+        })
     }
 }
 

@@ -146,11 +146,11 @@ async function setPaused({ queue, paused }) {
 }
 
 /** @param {string} queue @param {BlockedKey} key @param {boolean} dead_letter */
-async function unblock(queue, { order_key }, dead_letter) {
+async function unblock(queue, { order_key, message_id }, dead_letter) {
   const effect = h("p", {}, "The key moves on without it. A redrive puts it behind the others.");
   const question = `Dead-letter the first message of ${order_key}?`;
   if (!dead_letter || (await ask(question, "Dead-letter", effect))) {
-    await call("unblock-key", { queue, order_key, dead_letter }).catch(failed);
+    await call("unblock-key", { queue, order_key, dead_letter, message_id }).catch(failed);
   }
 }
 
