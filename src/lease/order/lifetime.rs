@@ -7,6 +7,8 @@ use crate::lease::Time;
 
 /// How long a reader that is stopping waits for keyed messages, whose claims outlast it anyway.
 const STOP_WAIT: Duration = Duration::from_millis(750);
+/// A session's `Confirm` follows its nack closely. A reader that has finished waits this long for it.
+const LAST_CONFIRM_WAIT: Duration = Duration::from_millis(50);
 /// A reader stops this long before the broker's consumer timeout would close its channel.
 const BEFORE_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long a reader with no session keeps its messages, where returning them costs nothing.
@@ -20,6 +22,8 @@ pub(super) struct Lifetime {
     pub unused_since: Option<Time>,
     /// While stopping: since when no message without a de-duplication key has been out.
     all_claimed_since: Option<Time>,
+    /// While stopping: when a session last settled a message.
+    last_settled: Option<Time>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -41,6 +45,7 @@ impl Lifetime {
             consumer_timeout,
             unused_since: Some(now),
             all_claimed_since: None,
+            last_settled: None,
         }
     }
 
@@ -62,6 +67,10 @@ impl Lifetime {
         }
     }
 
+    pub fn settled(&mut self, now: Time) {
+        self.last_settled = Some(now).filter(|_| !self.is_running());
+    }
+
     pub fn stop(&mut self) {
         self.phase = Phase::Stopped;
     }
@@ -78,20 +87,23 @@ impl Lifetime {
         }
         let Phase::Stopping { deadline, .. } = self.phase else { return false };
         let Messages { lines, saved, .. } = messages;
-        let is_finished = lines.out() + lines.leaving() == 0 && saved.is_all_saved();
+        let is_quiet = self.last_settled.is_none_or(|at| at + LAST_CONFIRM_WAIT <= now);
+        let is_finished = lines.out() + lines.leaving() == 0 && saved.is_all_saved() && is_quiet;
         let since = *self.all_claimed_since.get_or_insert(now);
         self.all_claimed_since.take_if(|_| lines.unkeyed_out() > 0);
         let has_waited = since + STOP_WAIT <= now && lines.unkeyed_out() == 0;
         is_finished || has_waited || deadline.is_some_and(|deadline| deadline <= now)
     }
 
-    pub fn wakes<M: Clone>(&self, messages: &Messages<M>, intake: &Intake<M>) -> [Option<Time>; 2] {
+    pub fn wakes<M: Clone>(&self, messages: &Messages<M>, intake: &Intake<M>) -> [Option<Time>; 3] {
         match self.phase {
-            Phase::Running => [self.stop_due(messages, intake), None],
-            Phase::Stopping { since, deadline } => {
-                [Some(self.all_claimed_since.unwrap_or(since) + STOP_WAIT), deadline]
-            }
-            Phase::Stopped => [None, None],
+            Phase::Running => [self.stop_due(messages, intake), None, None],
+            Phase::Stopping { since, deadline } => [
+                Some(self.all_claimed_since.unwrap_or(since) + STOP_WAIT),
+                self.last_settled.map(|at| at + LAST_CONFIRM_WAIT),
+                deadline,
+            ],
+            Phase::Stopped => [None; 3],
         }
     }
 

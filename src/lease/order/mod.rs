@@ -279,6 +279,9 @@ impl<M: Clone> Reader<M> {
     }
 
     fn requested(&mut self, link: LinkId, request: LinkRequest, now: Time) {
+        if let LinkRequest::Settle(_) | LinkRequest::Republish { .. } = request {
+            self.lifetime.settled(now);
+        }
         let Self { links, messages, .. } = self;
         match request {
             LinkRequest::Settle(settlements) => {
