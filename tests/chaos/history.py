@@ -24,6 +24,8 @@ class LeaseRecord:
     received: float
     # When the worker sent its last successful request for the message or for an extension.
     asked: float
+    # When it sent the request that brought the message.
+    first_asked: float
     deadline: float = -math.inf
     ran: float | None = None
     acked: float = math.inf
@@ -81,7 +83,9 @@ class History:
     def record(self, worker: str, line: Mapping[str, Any]) -> None:
         event, at = line["event"], line["at"]
         for lease, key in line.get("keys", {}).items():
-            record = LeaseRecord(worker, received=at, asked=line["asked"])
+            record = LeaseRecord(
+                worker, received=at, asked=line["asked"], first_asked=line["asked"]
+            )
             self.records[key].append(record)
             self._leases[lease] = key, record
         for lease, deadline in line.get("deadlines", {}).items():

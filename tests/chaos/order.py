@@ -87,6 +87,7 @@ def check_order(
             if finished(leases) == math.inf or (is_due and message_id not in (dead_letters or ())):
                 report.lost.append(message_id)
             acked = min((lease.acked for lease in leases), default=math.inf)
-            if any(lease.asked > acked and lease.acked != acked for lease in leases):
+            # After a late ack, a lease that was already out can still be extended.
+            if any(lease.first_asked > acked and lease.acked != acked for lease in leases):
                 report.handed_out_after_ack.append(message_id)
     return report

@@ -76,6 +76,13 @@ CASES = {
         [lease(DISCARDED, 1, finishing=6, refused=6), lease(SECOND, 7, finishing=8)],
         Report(out_of_order=[SECOND], lost=[DISCARDED]),
     ),
+    "extended after another lease's late ack": (
+        [
+            lease(FIRST, 1, deadline=2, finishing=4, acked=5),
+            [*lease(FIRST, 3), lease(FIRST, 3, asked=6)[1]],
+        ],
+        Report(),
+    ),
     "again after its ack": (
         [lease(FIRST, 1, finishing=2, acked=3), lease(FIRST, 4, finishing=5)],
         Report(handed_out_after_ack=[FIRST]),
