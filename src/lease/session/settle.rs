@@ -127,12 +127,12 @@ impl Requests {
         }
     }
 
-    /// The nacks that the reader has not confirmed may have been lost with it.
+    /// The nacks that the reader has not confirmed may or may not have taken effect.
     pub fn reader_lost<M>(&mut self, cx: &mut Context<M>) {
         let at_reader = self.at_reader.iter_mut().map(|(_, pending)| pending);
         let at_store = self.at_store.values_mut().filter(|_| cx.policy.is_ordered());
         for outcome in at_reader.chain(at_store).flat_map(Pending::left_to_the_reader) {
-            *outcome = Outcome::Gone.into();
+            *outcome = Outcome::Unavailable.into();
         }
         while !self.at_reader.is_empty() {
             self.confirmed(cx);
