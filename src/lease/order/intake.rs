@@ -28,6 +28,8 @@ pub(super) struct Intake<M> {
     /// A rotation has read its messages, or a pass that reads singly has read the last that returned.
     is_over: bool,
     rotation_matched_plan: bool,
+    /// A message has come that never returned, so none that did is left at the broker.
+    has_read_all_returns: bool,
 }
 
 impl<M: Clone> Intake<M> {
@@ -49,6 +51,7 @@ impl<M: Clone> Intake<M> {
             look_ahead,
             is_over: false,
             rotation_matched_plan: false,
+            has_read_all_returns: false,
         }
     }
 
@@ -89,6 +92,7 @@ impl<M: Clone> Intake<M> {
     pub fn arrived(&mut self, entry: Entry<M>, messages: &mut Messages<M>, now: Time) -> bool {
         let is_late = self.takeover.is_done() && entry.meta.delivery_count > 0 && !self.is_narrow();
         if entry.meta.delivery_count == 0 {
+            self.has_read_all_returns = true;
             self.no_returns_are_left(messages);
         }
         match self.takeover.arrived(entry) {
@@ -175,7 +179,8 @@ impl<M: Clone> Intake<M> {
         match (&self.overflow, self.pass) {
             _ if self.is_over => Some(Time::ZERO),
             (Some(overflow), _) => overflow.stop_at(messages),
-            (None, Pass::Narrow(narrow)) => (messages.finished >= narrow.ends_after
+            (None, Pass::Narrow(narrow)) => (self.has_read_all_returns
+                && messages.finished >= narrow.ends_after
                 && messages.lines.unkeyed_out() == 0)
                 .then_some(Time::ZERO),
             (None, _) => None,

@@ -28,7 +28,7 @@ pub struct Narrow {
     pub window: u16,
     /// A returned message with fewer returns than this is out of order, so the pass ends there.
     pub fewest_returns: u32,
-    /// The pass ends once this many messages have left.
+    /// The pass ends once this many messages have left, and it has read all that returned.
     pub ends_after: usize,
     /// It dead-letters every returned message. Finding their order would take more passes than
     /// the delivery limit allows.
