@@ -161,7 +161,10 @@ def test_every_metric_that_is_named_exists_and_is_documented(orders, start_gatew
 
 
 @pytest.mark.full
-def test_prometheus_scrapes_it_and_fills_every_grafana_panel(vhost, gateway, own, new_directory):
+def test_prometheus_scrapes_it_and_fills_every_grafana_panel(
+    vhost, start_gateway, own, new_directory
+):
+    gateway = start_gateway(defaults={"order_key": "queue"})
     queue, port = vhost.declare('a "quoted\\" näme'), free_port()
     arguments = ["--config.file=config.yml", f"--web.listen-address={LOOPBACK}:{port}"]
     prometheus = Process(

@@ -18,13 +18,15 @@ FOLDERS = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
 
 @pytest.fixture
 def behind_nginx(start_gateway, own, new_directory):
-    """Returns a client of two gateways, through nginx. `without` leaves one directive out."""
+    """Returns a client of two gateways, through nginx. Keywords replace directives' values."""
     gateways = [start_gateway(), start_gateway()]
     certificates = Certificates(new_directory("certificates"))
 
-    def start(without=None):
+    def start(**directives):
         port, directory = free_port(), new_directory("nginx")
-        block = "\n".join(line for line in BLOCK.splitlines() if not without or without not in line)
+        block = BLOCK
+        for name, value in directives.items():
+            block = re.sub(f"{name} .*?;", f"{name} {value};", block)
         for written, real in {
             "ackgate-1:50051": gateways[0].address,
             "ackgate-2:50051": gateways[1].address,
@@ -69,8 +71,8 @@ def test_a_stream_outlives_a_megabyte_of_acks(vhost, orders, behind_nginx):
     assert client.ack(payments, *waiting.result(WAIT_TIMEOUT).deliveries) == [OK]
 
 
-def test_without_the_size_directive_it_does_not(vhost, orders, behind_nginx):
-    stream = behind_nginx(without="client_max_body_size").subscribe(orders)
+def test_with_the_default_size_limit_it_does_not(vhost, orders, behind_nginx):
+    stream = behind_nginx(client_max_body_size="1m").subscribe(orders)
     vhost.fill(orders, 1)
     delivery = stream.take_one()
 
@@ -82,10 +84,7 @@ def test_without_the_size_directive_it_does_not(vhost, orders, behind_nginx):
 def test_a_quiet_stream_and_the_longest_wait_outlast_a_minute(vhost, orders, behind_nginx):
     client, payments = behind_nginx(), vhost.declare("payments")
     kept = client.subscribe(orders)
-    cut = behind_nginx(without="client_body_timeout").subscribe(vhost.declare("invoices"))
-    # nginx may start no timer for a request that came together with the stream's headers.
-    kept.flow()
-    cut.flow()
+    cut = behind_nginx(client_body_timeout="2s").subscribe(vhost.declare("invoices"))
 
     assert client.lease(payments, wait=60) == []
 
