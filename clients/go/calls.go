@@ -45,7 +45,7 @@ func (c *Client) Lease(ctx context.Context, queue string, options LeaseOptions) 
 	if err != nil {
 		return nil, fmt.Errorf("leasing from %q: %w", queue, err)
 	}
-	owner := newUnaryLeaseManager(c.gateways, queue, &c.settling)
+	owner := newUnaryLeaseManager(c.gateways, queue, &c.settling, c.log.With("queue", queue))
 	messages := make([]*Message, len(response.Deliveries))
 	for i, delivery := range response.Deliveries {
 		messages[i] = newLease(owner, queue, delivery).message

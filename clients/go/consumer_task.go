@@ -26,6 +26,9 @@ type consumerTask struct {
 	subscriber *subscriber
 	beginStop  context.CancelFunc
 	done       chan struct{}
+	// stopBegun is what handlers see. It is closed after the pause, since they may requeue at once.
+	stopBegun chan struct{}
+	announce  sync.Once
 
 	mu  sync.Mutex
 	err error
@@ -40,9 +43,10 @@ func newConsumerTask(ctx context.Context, client *Client, queue string, handler 
 		progress:  newNotifier(),
 		beginStop: beginStop,
 		done:      make(chan struct{}),
+		stopBegun: make(chan struct{}),
 	}
 	t.dispatcher = newDispatcher(stopping, handler, settings, t.log, t.progress)
-	t.leases = newLeaseManager(client.gateways, queue, settings.leaseDuration, t, t.progress)
+	t.leases = newLeaseManager(client.gateways, queue, settings.leaseDuration, t, t.progress, t.log)
 	t.subscriber = &subscriber{
 		gateways:   client.gateways,
 		clientID:   client.id,
@@ -61,8 +65,11 @@ func (t *consumerTask) stop() {
 	t.beginStop()
 	// Pause first, or the gateway would deliver the requeued messages here again.
 	t.subscriber.pause()
+	t.announce.Do(func() { close(t.stopBegun) })
 	t.dispatcher.close()
 }
+
+func (t *consumerTask) stopping() <-chan struct{} { return t.stopBegun }
 
 func (t *consumerTask) wait() error {
 	<-t.done
@@ -116,7 +123,7 @@ func (t *consumerTask) revokeRemaining() {
 
 func (t *consumerTask) settled(l *lease) {
 	settlement := l.settlement.Load()
-	action, outcome := settlement.verdict.Action, settlement.outcome
+	action, outcome := settlement.sent().Action, settlement.outcome
 	if outcome != OutcomeOK {
 		t.log.Warn("a settlement was not answered ok", "message_id", l.message.MessageID, "action", action, "outcome", outcome)
 	}

@@ -3,14 +3,13 @@ package ackgate
 import (
 	"context"
 	"log/slog"
-	"time"
 )
 
 // DryRun tests a handler with no gateway, and returns what a consumer would send for the message.
 // The end of ctx simulates a revoked lease, after which a failure yields the zero Verdict.
 //
 // The handler gets a copy of m, whose Attempt is at least 1. DryRun panics if m's JSON field
-// could not be published.
+// could not be published. To see checkpoints and follow-ups, use a [Recorder].
 func DryRun(ctx context.Context, handler Handler, m Message) Verdict {
 	return DryRunBatch(ctx, handler.asBatch(), m)[0]
 }
@@ -25,8 +24,12 @@ func DryRunBatch(ctx context.Context, handler BatchHandler, batch ...Message) []
 		if err := m.marshalJSON(); err != nil {
 			panic("ackgate: DryRun: " + err.Error())
 		}
-		m.Attempt, m.lease = max(m.Attempt, 1), nil
-		leases[i] = m.held()
+		recorder := new(Recorder)
+		if watching, ok := m.held().owner.(*Recorder); ok {
+			recorder = watching
+		}
+		m.Attempt, m.lease = max(m.Attempt, 1), &lease{message: &m, owner: recorder}
+		leases[i] = m.lease
 	}
 	call := newHandlerCall(context.WithoutCancel(ctx), leases, nil)
 	revoke := func() {
@@ -48,25 +51,4 @@ func DryRunBatch(ctx context.Context, handler BatchHandler, batch ...Message) []
 		}
 	}
 	return verdicts
-}
-
-// A dryRunOwner answers as a gateway would.
-type dryRunOwner struct{}
-
-func (dryRunOwner) settle(l *lease) {
-	switch settlement := l.settlement.Load(); {
-	case !l.revoked.Load():
-		settlement.answer(OutcomeOK, nil)
-	case settlement.verdict.Action == ActionAck:
-		settlement.answer(OutcomeLate, nil)
-	default:
-		settlement.answer(OutcomeGone, nil)
-	}
-}
-
-func (dryRunOwner) extend(_ context.Context, l *lease, _ time.Duration) (Outcome, error) {
-	if l.settled() || l.revoked.Load() {
-		return OutcomeGone, nil
-	}
-	return OutcomeOK, nil
 }

@@ -29,6 +29,8 @@ func ExampleDryRun() {
 	// Output: reject: order was cancelled
 }
 
+const day = 24 * time.Hour
+
 func retry(reason string, delay time.Duration) ackgate.Verdict {
 	return ackgate.Verdict{Action: ackgate.ActionRetry, Reason: reason, Delay: delay}
 }
@@ -41,7 +43,9 @@ func TestAHandlersErrorChoosesTheVerdict(t *testing.T) {
 		errors.New(strings.Repeat("€", 1000)):     retry(strings.Repeat("€", 341), 0),
 		ackgate.Retry("busy", time.Second):        retry("busy", time.Second),
 		ackgate.Retry("", -time.Second):           retry("", 0),
-		ackgate.Retry("", 48*time.Hour):           retry("", 24*time.Hour),
+		ackgate.Retry("", 31*day):                 retry("", 30*day),
+		ackgate.Snooze(time.Minute):               {Action: ackgate.ActionSnooze, Delay: time.Minute},
+		ackgate.Snooze(31 * day):                  {Action: ackgate.ActionSnooze, Delay: 30 * day},
 		ackgate.ErrRequeue:                        {Action: ackgate.ActionRequeue},
 		ackgate.ErrDiscard:                        {Action: ackgate.ActionDiscard},
 		fmt.Errorf("7: %w", ackgate.Reject("no")): {Action: ackgate.ActionReject, Reason: "7: no"},

@@ -11,7 +11,7 @@ import (
 
 // A Handler works on one message. Nil acks it, [Reject] dead-letters it, and any other error or a
 // panic retries it. The context ends when the lease is revoked, with [ErrRevoked] in its cause; it
-// does not end just because the consumer is stopping.
+// does not end just because the consumer is stopping, which [Message.Stopping] shows.
 type Handler func(ctx context.Context, m *Message) error
 
 // A BatchHandler may settle each message, and its result settles the others as a [Handler]'s does.
@@ -78,24 +78,43 @@ func (c *handlerCall) onlyRevokedLeft() (left bool) {
 
 // run calls the handler, and settles what it left unsettled.
 func (c *handlerCall) run(handler BatchHandler, log *slog.Logger) {
-	verdict, chosen := nack(ActionRetry, errGoexit.Error(), 0), false
+	verdict := nack(ActionRetry, errGoexit.Error(), 0)
+	var choice *nackError
 	defer func() {
 		id := c.leases[0].message.MessageID
 		if value := recover(); value != nil {
-			if verdict, chosen = verdictOnPanic(value); !chosen {
+			if verdict, choice = verdictOnPanic(value); choice == nil {
 				log.Error("the handler panicked", "message_id", id, "error", verdict.Reason, "stack", string(debug.Stack()))
 			}
-		} else if !chosen && c.ctx.Err() == nil {
+		} else if verdict.Action != ActionAck && choice == nil && c.ctx.Err() == nil {
 			log.Warn("the handler failed", "message_id", id, "error", verdict.Reason)
 		}
 		c.cancel(nil)
 		c.cause.Store(nil)
+		checkpoint := c.checkpointOf(choice, log)
 		for _, l := range c.leases {
 			// After a lease has ended, an ack still marks its key as done, but a nack does nothing.
-			if verdict.Action == ActionAck || !l.revoked.Load() || l.revokedByStop.Load() {
-				l.settle(verdict)
+			if verdict.Action == ActionAck || !l.lost() {
+				l.settle(verdict, checkpoint)
 			}
 		}
 	}()
-	verdict, chosen = verdictOn(handler(c.ctx, messagesOf(c.leases)))
+	verdict, choice = verdictOn(handler(c.ctx, messagesOf(c.leases)))
+}
+
+// checkpointOf returns the checkpoint that the handler's error carries, if the gateway can take it.
+func (c *handlerCall) checkpointOf(choice *nackError, log *slog.Logger) []byte {
+	if choice == nil || choice.checkpoint == nil {
+		return nil
+	}
+	first := c.leases[0].message
+	err := first.checkCheckpoint(choice.checkpoint)
+	if len(c.leases) > 1 {
+		err = errors.New("a checkpoint belongs to one message, not to a batch")
+	}
+	if err != nil {
+		log.Warn("the handler's checkpoint is left out", "message_id", first.MessageID, "error", err)
+		return nil
+	}
+	return choice.checkpoint
 }

@@ -12,6 +12,9 @@ import (
 type leaseOwner interface {
 	settle(l *lease)
 	extend(ctx context.Context, l *lease, duration time.Duration) (Outcome, error)
+	// save returns only when no try is under way.
+	save(ctx context.Context, l *lease, checkpoint []byte) (Outcome, error)
+	stopping() <-chan struct{}
 }
 
 // A lease is what the library knows about a message that it holds.
@@ -26,6 +29,10 @@ type lease struct {
 	revokedByStop atomic.Bool                 // Revoked by the stop timeout, and still held so that it can be requeued.
 	call          atomic.Pointer[handlerCall] // Set once the user's code has the message.
 
+	// These are nil until they are first used, so that other messages pay nothing for them.
+	saves     atomic.Pointer[saveQueue]
+	collected atomic.Pointer[followUpList]
+
 	// The leaseManager's lock guards these.
 	state     leaseState
 	expiresAt time.Time
@@ -35,6 +42,7 @@ type leaseState int
 
 const (
 	unsettled leaseState = iota
+	awaitingSave
 	settlingOnStream
 	settlingByCall
 	completed
@@ -51,6 +59,8 @@ func newLease(owner leaseOwner, queue string, delivery *pb.Delivery) *lease {
 		LastFailure: delivery.LastFailure,
 		DedupKey:    delivery.DedupKey,
 		OrderKey:    delivery.OrderKey,
+		Checkpoint:  delivery.Checkpoint,
+		Fence:       int64(delivery.Fence),
 		lease:       l,
 	}
 	return l
@@ -58,12 +68,16 @@ func newLease(owner leaseOwner, queue string, delivery *pb.Delivery) *lease {
 
 func (l *lease) settled() bool { return l.settlement.Load() != nil }
 
-func (l *lease) settle(verdict Verdict) *Settlement {
-	if verdict.Action != ActionAck && l.revokedByStop.Load() {
+// lost reports whether the lease is known to have ended.
+func (l *lease) lost() bool { return l.revoked.Load() && !l.revokedByStop.Load() }
+
+// settle takes a checkpoint for a nack, or nil.
+func (l *lease) settle(verdict Verdict, checkpoint []byte) *Settlement {
+	if verdict.Action != ActionAck && verdict.Action != ActionSnooze && l.revokedByStop.Load() {
 		// The handler failed because it was told to stop, so no attempt is counted.
 		verdict = Verdict{Action: ActionRequeue}
 	}
-	if !l.settled() && l.settlement.CompareAndSwap(nil, newSettlement(verdict)) {
+	if !l.settled() && l.settlement.CompareAndSwap(nil, newSettlement(verdict, checkpoint)) {
 		l.owner.settle(l)
 		if call := l.call.Load(); call != nil {
 			call.update(nil)
@@ -82,6 +96,6 @@ func messagesOf(leases []*lease) []*Message {
 
 func requeue(leases []*lease) {
 	for _, l := range leases {
-		l.settle(Verdict{Action: ActionRequeue})
+		l.settle(Verdict{Action: ActionRequeue}, nil)
 	}
 }

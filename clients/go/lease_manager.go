@@ -2,6 +2,7 @@ package ackgate
 
 import (
 	"context"
+	"log/slog"
 	"maps"
 	"slices"
 	"sync"
@@ -15,6 +16,7 @@ type leaseManagerListener interface {
 	settled(l *lease)
 	revoked(leases []*lease, cause error)
 	fail(err error)
+	stopping() <-chan struct{}
 }
 
 // A leaseManager renews and settles a consumer's leases: on their own stream, or by unary
@@ -32,10 +34,11 @@ type leaseManager struct {
 	// held has a lease from delivery until it is revoked or its settlement is answered.
 	held   map[string]*lease
 	expiry *time.Timer
+	routes knownRoutes
 }
 
-func newLeaseManager(gateways *gateways, queue string, duration time.Duration, listener leaseManagerListener, progress notifier) *leaseManager {
-	m := &leaseManager{gateways: gateways, queue: queue, duration: duration, listener: listener, progress: progress, held: map[string]*lease{}}
+func newLeaseManager(gateways *gateways, queue string, duration time.Duration, listener leaseManagerListener, progress notifier, log *slog.Logger) *leaseManager {
+	m := &leaseManager{gateways: gateways, queue: queue, duration: duration, listener: listener, progress: progress, held: map[string]*lease{}, routes: knownRoutes{}}
 	m.renewer = &unaryRetrier{
 		gateways: gateways,
 		retryTask: retryTask{
@@ -45,6 +48,7 @@ func newLeaseManager(gateways *gateways, queue string, duration time.Duration, l
 		},
 	}
 	m.settler = &unaryRetrier{
+		log:      log,
 		gateways: gateways,
 		retryTask: retryTask{
 			plan:     func(leases []*lease) []request { return settlements(queue, m.stillHeld(leases)) },
@@ -134,11 +138,29 @@ func (m *leaseManager) drain(s *stream) {
 func (m *leaseManager) settle(l *lease) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if l.revoked.Load() && !l.revokedByStop.Load() {
+	if l.lost() {
 		m.add(l)
 	}
+	saved := l.pendingSave()
+	if saved == nil {
+		m.send(l)
+		return
+	}
+	l.state = awaitingSave
+	go func() {
+		<-saved
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		if l.state == awaitingSave {
+			m.send(l)
+		}
+	}()
+}
+
+// send needs the lock.
+func (m *leaseManager) send(l *lease) {
 	l.state = settlingOnStream
-	if l.stream.ended {
+	if l.stream.ended || !m.routes.hasAll(l.followUps()) {
 		m.settleByCall([]*lease{l})
 	} else {
 		l.stream.settle(l)
@@ -161,8 +183,27 @@ func (m *leaseManager) extend(ctx context.Context, l *lease, duration time.Durat
 	return extendOnce(ctx, m.gateways, m.queue, l, duration)
 }
 
+// save tries the lease's stream, and then unary calls for as long as the lease is held.
+func (m *leaseManager) save(ctx context.Context, l *lease, checkpoint []byte) (outcome Outcome, err error) {
+	if outcome = l.stream.save(l, checkpoint); outcome == OutcomeUnavailable {
+		outcome, err = saveByCall(ctx, m.gateways, saveRequest(m.queue, l, checkpoint), func() bool {
+			return !l.lost() && len(m.stillHeld([]*lease{l})) > 0
+		})
+	}
+	if outcome == OutcomeGone || outcome == OutcomeInvalid {
+		m.revoke([]*lease{l}, revocation("it was gone when a checkpoint was saved"))
+	}
+	return outcome, err
+}
+
+func (m *leaseManager) stopping() <-chan struct{} { return m.listener.stopping() }
+
 // answered takes a stream's answer. Unavailable results are retried by unary calls.
 func (m *leaseManager) answered(request request, results results) {
+	if request.saved != nil {
+		request.saved <- results.outcome(0)
+		return
+	}
 	var unavailable []*lease
 	for i, l := range request.leases {
 		if results.outcome(i) == OutcomeUnavailable {
@@ -192,6 +233,11 @@ func (m *leaseManager) streamEnded(s *stream) {
 }
 
 func (m *leaseManager) completeAnswered(request request, results results) {
+	if followUps := request.proto.GetAck().GetPublications(); followUps != nil && results.outcome(0) == OutcomeOK {
+		m.mu.Lock()
+		m.routes.add(followUps)
+		m.mu.Unlock()
+	}
 	m.complete(request.leases, nil, func(i int) (Outcome, bool) {
 		outcome := results.outcome(i)
 		return outcome, outcome != OutcomeUnavailable

@@ -36,7 +36,7 @@ func TestSettlementsGoInTheFewestRequests(t *testing.T) {
 	} {
 		for range count {
 			l := new(Message).held()
-			l.settle(verdict)
+			l.settle(verdict, nil)
 			leases = append(leases, l)
 		}
 	}

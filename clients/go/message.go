@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"sync/atomic"
 	"time"
 )
 
@@ -26,6 +27,12 @@ type Message struct {
 	DedupKey string
 	// OrderKey is shared by messages that come one at a time, in order; empty if it has none.
 	OrderKey string
+	// Checkpoint is the progress that was last saved, in this delivery or an earlier one; nil if none
+	// was. [Message.SaveCheckpoint] sets it, so do not read it while another goroutine saves.
+	Checkpoint []byte
+	// Fence grows with each delivery of a DedupKey, so that a database can refuse a worker that has
+	// been replaced. It is 0 if there is none.
+	Fence int64
 
 	lease *lease
 }
@@ -44,12 +51,16 @@ func (m *Message) Context() context.Context {
 	return m.lease.call.Load().ctx
 }
 
-// Ack reports the work as done.
+// Stopping is closed when the message's consumer begins to stop. A long job can then save a
+// checkpoint and return [ErrRequeue]. For a message from [Client.Lease] it is never closed.
+func (m *Message) Stopping() <-chan struct{} { return m.held().owner.stopping() }
+
+// Ack reports the work as done, and publishes the follow-ups of [Message.PublishOnAck].
 func (m *Message) Ack() *Settlement {
 	ack := Verdict{Action: ActionAck}
 	settlement := m.settle(ack)
 	if settlement.verdict != ack && m.lease.revokedByStop.Load() {
-		settlement = newSettlement(ack)
+		settlement = newSettlement(ack, nil)
 		settlement.answer(OutcomeGone, nil)
 	}
 	return settlement
@@ -59,6 +70,11 @@ func (m *Message) Ack() *Settlement {
 // that is zero, or is dead-lettered after the last attempt.
 func (m *Message) Retry(reason string, delay time.Duration) *Settlement {
 	return m.settle(nack(ActionRetry, reason, delay))
+}
+
+// Snooze brings the message back after delay, up to 30 days, with no attempt counted.
+func (m *Message) Snooze(delay time.Duration) *Settlement {
+	return m.settle(nack(ActionSnooze, "", delay))
 }
 
 // Reject dead-letters the message now.
@@ -76,12 +92,12 @@ func (m *Message) Extend(ctx context.Context, duration time.Duration) (Outcome, 
 	return m.held().owner.extend(ctx, m.lease, duration)
 }
 
-func (m *Message) settle(verdict Verdict) *Settlement { return m.held().settle(verdict) }
+func (m *Message) settle(verdict Verdict) *Settlement { return m.held().settle(verdict, nil) }
 
 // held returns the lease. It makes one for a Message literal that a test passed straight to a handler.
 func (m *Message) held() *lease {
 	if m.lease == nil {
-		m.lease = &lease{message: m, owner: dryRunOwner{}}
+		m.lease = &lease{message: m, owner: new(Recorder)}
 	}
 	return m.lease
 }
@@ -104,14 +120,25 @@ const (
 
 // A Settlement is a verdict on its way to the gateway.
 type Settlement struct {
-	verdict Verdict
-	done    chan struct{}
-	outcome Outcome
-	err     error
+	verdict    Verdict
+	checkpoint []byte
+	// replacement is the retry that is sent instead, if the gateway refused the ack's follow-ups.
+	replacement atomic.Pointer[Verdict]
+	done        chan struct{}
+	outcome     Outcome
+	err         error
 }
 
-func newSettlement(verdict Verdict) *Settlement {
-	return &Settlement{verdict: verdict, done: make(chan struct{})}
+func newSettlement(verdict Verdict, checkpoint []byte) *Settlement {
+	return &Settlement{verdict: verdict, checkpoint: checkpoint, done: make(chan struct{})}
+}
+
+// sent is the verdict that goes to the gateway.
+func (s *Settlement) sent() Verdict {
+	if retry := s.replacement.Load(); retry != nil {
+		return *retry
+	}
+	return s.verdict
 }
 
 // Wait returns the gateway's answer. There is an error, with [OutcomeUnavailable], only if the
@@ -123,6 +150,9 @@ func (s *Settlement) Wait(ctx context.Context) (Outcome, error) {
 	}
 	select {
 	case <-s.done:
+		if s.outcome == OutcomeOK && s.replacement.Load() != nil {
+			return OutcomeGone, nil // The retry took effect, not the ack.
+		}
 		return s.outcome, s.err
 	default:
 		return OutcomeUnavailable, context.Cause(ctx)

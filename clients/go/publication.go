@@ -8,11 +8,13 @@ import (
 	"time"
 	"unicode/utf8"
 
-	"github.com/google/uuid"
 	"google.golang.org/protobuf/types/known/durationpb"
+	"google.golang.org/protobuf/types/known/timestamppb"
 
 	pb "ackgate/gen/ackgate/v1"
 )
+
+const maxSchedule = 366 * 24 * time.Hour
 
 // A Publication is a message's content and address. An empty string is an absent property.
 type Publication struct {
@@ -42,6 +44,10 @@ type Publication struct {
 	TTL *time.Duration
 	// Transient lets the broker lose the message in a restart.
 	Transient bool
+	// Delay or DeliverAt, unless it is zero, schedules the message up to 366 days ahead. That replaces
+	// a scheduled message with the same address and MessageID. A DeliverAt in the past means now.
+	Delay     time.Duration
+	DeliverAt time.Time
 }
 
 // marshalJSON turns JSON, if it is set, into Body and ContentType.
@@ -87,9 +93,6 @@ func (p Publication) encode() (*pb.Publication, error) {
 		UserId:          p.UserID,
 		Transient:       p.Transient,
 	}
-	if p.MessageID == "" {
-		message.MessageId = uuid.NewString()
-	}
 	if p.Priority != nil {
 		message.Priority = new(uint32(*p.Priority))
 	}
@@ -102,7 +105,17 @@ func (p Publication) encode() (*pb.Publication, error) {
 	if p.TTL != nil {
 		message.Ttl = durationpb.New(*p.TTL)
 	}
-	return &pb.Publication{Exchange: p.Exchange, RoutingKey: p.RoutingKey, Message: message}, nil
+	encoded := &pb.Publication{Exchange: p.Exchange, RoutingKey: p.RoutingKey, Message: message, Delay: unlessZero(p.Delay)}
+	switch {
+	case p.Delay < 0 || p.Delay > maxSchedule:
+		return nil, fmt.Errorf("the delay must be from 0 to 366 days, not %v", p.Delay)
+	case p.DeliverAt.IsZero():
+	case p.Delay != 0:
+		return nil, errors.New("set either Delay or DeliverAt, not both")
+	default:
+		encoded.DeliverAt = timestamppb.New(p.DeliverAt)
+	}
+	return encoded, nil
 }
 
 func decodePublication(delivery *pb.Delivery) Publication {

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/google/uuid"
 	"google.golang.org/protobuf/proto"
 
 	pb "ackgate/gen/ackgate/v1"
@@ -123,6 +124,12 @@ func (c *Client) PublishBatch(ctx context.Context, batch []Publication, options 
 	for i := range batch {
 		if encoded[i], err = batch[i].encode(); err != nil {
 			return nil, fmt.Errorf("ackgate: message %d: %w", i, err)
+		}
+		if settings.ordered && (encoded[i].Delay != nil || encoded[i].DeliverAt != nil) {
+			return nil, fmt.Errorf("ackgate: message %d: an ordered publish cannot have a scheduled message", i)
+		}
+		if batch[i].MessageID == "" {
+			encoded[i].Message.MessageId = uuid.NewString()
 		}
 		results[i] = PublishResult{MessageID: encoded[i].Message.MessageId, Outcome: unsent}
 		messageIDs = append(messageIDs, results[i].MessageID)

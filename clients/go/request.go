@@ -17,6 +17,7 @@ var nackActions = map[Action]pb.NackAction{
 	ActionReject:  pb.NackAction_NACK_ACTION_REJECT,
 	ActionRequeue: pb.NackAction_NACK_ACTION_REQUEUE,
 	ActionDiscard: pb.NackAction_NACK_ACTION_DISCARD,
+	ActionSnooze:  pb.NackAction_NACK_ACTION_SNOOZE,
 }
 
 // A request is an Ack, Nack or Extend, for a stream or a unary call.
@@ -24,6 +25,8 @@ type request struct {
 	leases []*lease
 	proto  *pb.ConsumeRequest
 	madeAt time.Time
+	// saved, for a checkpoint on a stream, gets the answer.
+	saved chan Outcome
 }
 
 // results come in the order of a request's leases. One that is missing counts as UNAVAILABLE.
@@ -70,7 +73,7 @@ func split(leases []*lease, build func(ids []string) *pb.ConsumeRequest) (reques
 		for i, l := range part {
 			ids[i] = l.id
 		}
-		requests = append(requests, request{part, build(ids), time.Now()})
+		requests = append(requests, request{leases: part, proto: build(ids), madeAt: time.Now()})
 	}
 	return requests
 }
@@ -82,28 +85,43 @@ func extensions(queue string, leases []*lease, duration time.Duration) []request
 	})
 }
 
-// settlements returns the fewest requests that carry these leases' verdicts.
+func saveRequest(queue string, l *lease, checkpoint []byte) request {
+	save := extensions(queue, []*lease{l}, 0)[0]
+	save.proto.GetExtend().Checkpoint = checkpoint
+	return save
+}
+
+// settlements returns the fewest requests that carry these leases' verdicts. A lease with follow-ups
+// or a checkpoint has a request of its own.
 func settlements(queue string, leases []*lease) (requests []request) {
 	groups := map[Verdict][]*lease{}
 	for _, l := range leases {
-		verdict := l.settlement.Load().verdict
-		groups[verdict] = append(groups[verdict], l)
+		settlement := l.settlement.Load()
+		verdict := settlement.sent()
+		if followUps := l.followUps(); followUps != nil || settlement.checkpoint != nil {
+			proto := settleProto(queue, []string{l.id}, verdict, followUps, settlement.checkpoint)
+			requests = append(requests, request{leases: []*lease{l}, proto: proto})
+		} else {
+			groups[verdict] = append(groups[verdict], l)
+		}
 	}
 	for verdict, group := range groups {
 		requests = append(requests, split(group, func(ids []string) *pb.ConsumeRequest {
-			if verdict.Action == ActionAck {
-				return &pb.ConsumeRequest{Kind: &pb.ConsumeRequest_Ack{Ack: &pb.AckRequest{Queue: queue, LeaseIds: ids}}}
-			}
-			return &pb.ConsumeRequest{Kind: &pb.ConsumeRequest_Nack{Nack: &pb.NackRequest{
-				Queue:    queue,
-				LeaseIds: ids,
-				Action:   nackActions[verdict.Action],
-				Reason:   verdict.Reason,
-				Delay:    unlessZero(verdict.Delay),
-			}}}
+			return settleProto(queue, ids, verdict, nil, nil)
 		})...)
 	}
 	return requests
+}
+
+func settleProto(queue string, ids []string, verdict Verdict, followUps []*pb.Publication, checkpoint []byte) *pb.ConsumeRequest {
+	if verdict.Action == ActionAck {
+		return &pb.ConsumeRequest{Kind: &pb.ConsumeRequest_Ack{Ack: &pb.AckRequest{Queue: queue, LeaseIds: ids, Publications: followUps}}}
+	}
+	nack := &pb.NackRequest{Queue: queue, LeaseIds: ids, Action: nackActions[verdict.Action], Reason: verdict.Reason, Checkpoint: checkpoint}
+	if verdict.Delay != 0 || verdict.Action == ActionSnooze {
+		nack.Delay = durationpb.New(verdict.Delay)
+	}
+	return &pb.ConsumeRequest{Kind: &pb.ConsumeRequest_Nack{Nack: nack}}
 }
 
 func unlessZero(duration time.Duration) *durationpb.Duration {

@@ -18,23 +18,24 @@ const (
 	ActionReject  Action = "reject"
 	ActionRequeue Action = "requeue"
 	ActionDiscard Action = "discard"
+	ActionSnooze  Action = "snooze"
 )
 
 // A Verdict is what the gateway is asked to do with a message.
 type Verdict struct {
 	Action Action
 	Reason string
-	Delay  time.Duration // Zero: the queue's.
+	Delay  time.Duration // Zero, for a retry: the queue's.
 }
 
 const (
 	maxReasonBytes    = 1024
-	maxDelay          = 24 * time.Hour
+	maxDelay          = 30 * 24 * time.Hour
 	maxErrorsSearched = 10_000
 )
 
 // If a handler's error joins several of these, the one that is first here wins.
-var safestFirst = []Action{ActionRetry, ActionRequeue, ActionReject, ActionDiscard}
+var safestFirst = []Action{ActionRetry, ActionSnooze, ActionRequeue, ActionReject, ActionDiscard}
 
 // nack fits a verdict to the gateway's limits, since a malformed one would end the stream.
 func nack(action Action, reason string, delay time.Duration) Verdict {
@@ -46,10 +47,11 @@ func nack(action Action, reason string, delay time.Duration) Verdict {
 }
 
 type nackError struct {
-	action Action
-	text   string
-	delay  time.Duration
-	cause  error
+	action     Action
+	text       string
+	delay      time.Duration
+	cause      error
+	checkpoint []byte // Nil if there is none.
 }
 
 func (e *nackError) Error() string { return e.text }
@@ -76,34 +78,57 @@ func Rejectf(format string, args ...any) error {
 }
 
 // Retry makes an error that fails this attempt like any other, and delays the next by at least
-// delay, up to 24 hours. Zero means the queue's delay.
+// delay, up to 30 days. Zero means the queue's delay.
 func Retry(reason string, delay time.Duration) error {
 	return &nackError{action: ActionRetry, text: reason, delay: delay}
 }
 
-// verdictOn also reports whether the handler chose the verdict, rather than just failing.
-func verdictOn(err error) (verdict Verdict, chosen bool) {
+// Snooze makes the error by which a handler has its message come again after delay, up to 30 days,
+// with no attempt counted.
+func Snooze(delay time.Duration) error {
+	return &nackError{action: ActionSnooze, text: "snooze", delay: delay}
+}
+
+// WithCheckpoint wraps a handler's error, such as [ErrRequeue] or that of [Snooze] or [Retry], so
+// that its nack also saves a checkpoint. An ordinary error counts as Retry, and nil stays nil.
+//
+// The checkpoint is left out, with a warning in the log, if the error settles a batch of several
+// messages or if [Message.SaveCheckpoint] would refuse it.
+func WithCheckpoint(err error, data []byte) error {
 	if err == nil {
-		return Verdict{Action: ActionAck}, true
+		return nil
+	}
+	verdict, _ := verdictOn(err)
+	// Not nil even for empty data, so that the mistake is logged.
+	checkpoint := append([]byte{}, data...)
+	return &nackError{action: verdict.Action, text: textOf(err), delay: verdict.Delay, cause: err, checkpoint: checkpoint}
+}
+
+// verdictOn also returns the error by which the handler chose a nack, if it did not just fail.
+func verdictOn(err error) (Verdict, *nackError) {
+	if err == nil {
+		return Verdict{Action: ActionAck}, nil
 	}
 	switch choice := findNack(err); {
 	case choice == nil:
-		return nack(ActionRetry, textOf(err), 0), false
+		return nack(ActionRetry, textOf(err), 0), nil
 	case choice.action == ActionRequeue || choice.action == ActionDiscard:
-		return Verdict{Action: choice.action}, true
+		return Verdict{Action: choice.action}, choice
+	case choice.action == ActionSnooze:
+		return nack(ActionSnooze, "", choice.delay), choice
 	case err == error(choice):
-		return nack(choice.action, choice.text, choice.delay), true
+		return nack(choice.action, choice.text, choice.delay), choice
 	default:
-		return nack(choice.action, textOf(err), choice.delay), true
+		return nack(choice.action, textOf(err), choice.delay), choice
 	}
 }
 
 // verdictOnPanic is [verdictOn] for the value of a panic.
-func verdictOnPanic(value any) (verdict Verdict, chosen bool) {
+func verdictOnPanic(value any) (Verdict, *nackError) {
 	if err, ok := value.(error); ok && findNack(err) != nil {
 		return verdictOn(err)
 	}
-	return nack(ActionRetry, "panic: "+textOf(value), 0), false
+	return nack(ActionRetry, "panic: "+textOf(value), 0), nil
 }
 
 // findNack finds what the handler asked for, by this error or one that it wraps. Unlike errors.As,

@@ -98,6 +98,34 @@ func (s *stream) settle(l *lease) {
 	s.change(func() { s.outbox = append(s.outbox, l) })
 }
 
+// save sends a checkpoint and waits. The outcome is unavailable if the stream ends first.
+func (s *stream) save(l *lease, checkpoint []byte) Outcome {
+	if s.ctx.Err() != nil {
+		return OutcomeUnavailable
+	}
+	save := saveRequest("", l, checkpoint)
+	save.saved = make(chan Outcome, 1)
+	s.change(func() { s.enqueueAll([]request{save}) })
+	select {
+	case outcome := <-save.saved:
+		return outcome
+	case <-s.ctx.Done():
+		return OutcomeUnavailable
+	}
+}
+
+// followUpsRefused reports whether an unanswered ack may be why the stream ended with this error.
+func (s *stream) followUpsRefused(err error) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, request := range s.unanswered {
+		if request.followUpsRefused(err) {
+			return true
+		}
+	}
+	return false
+}
+
 // renew sends Extends. If nothing has arrived since the last ones, the stream is dead.
 func (s *stream) renew(requests []request) {
 	if s.quiet.Swap(true) {

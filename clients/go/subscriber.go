@@ -3,6 +3,7 @@ package ackgate
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"strings"
 	"sync"
@@ -143,6 +144,10 @@ func (sub *subscriber) open(alive context.Context) (address string, retired <-ch
 		}
 		if !draining && transient(err) && !errors.Is(err, errFinished) {
 			gateways.failOver(endpoint, isStopping(err))
+		}
+		if s.followUpsRefused(err) {
+			// Without its code the error is transient. Unary calls will show which ack was refused.
+			err = fmt.Errorf("the gateway refused an ack's follow-ups: %v", err)
 		}
 		withdraw()
 		sub.leases.streamEnded(s)

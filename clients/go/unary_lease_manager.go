@@ -2,6 +2,7 @@ package ackgate
 
 import (
 	"context"
+	"log/slog"
 	"time"
 )
 
@@ -13,10 +14,11 @@ type unaryLeaseManager struct {
 	settler  *unaryRetrier
 }
 
-func newUnaryLeaseManager(gateways *gateways, queue string, settling *tasks) *unaryLeaseManager {
+func newUnaryLeaseManager(gateways *gateways, queue string, settling *tasks, log *slog.Logger) *unaryLeaseManager {
 	return &unaryLeaseManager{gateways, queue, &unaryRetrier{
 		gateways: gateways,
 		tasks:    settling,
+		log:      log,
 		timeout:  gateways.timeout,
 		retryTask: retryTask{
 			plan: func(leases []*lease) []request { return settlements(queue, leases) },
@@ -36,14 +38,32 @@ func newUnaryLeaseManager(gateways *gateways, queue string, settling *tasks) *un
 	}}
 }
 
-func (m *unaryLeaseManager) settle(l *lease) { m.settler.send(l) }
+func (m *unaryLeaseManager) settle(l *lease) {
+	saved := l.pendingSave()
+	if saved == nil {
+		m.settler.send(l)
+		return
+	}
+	m.settler.tasks.start(func() {
+		<-saved
+		m.settler.send(l)
+		<-l.settlement.Load().done // Close may already be waiting, and for this task alone.
+	})
+}
+
+func (m *unaryLeaseManager) save(ctx context.Context, l *lease, checkpoint []byte) (Outcome, error) {
+	deadline := time.Now().Add(m.gateways.timeout)
+	return saveByCall(ctx, m.gateways, saveRequest(m.queue, l, checkpoint), func() bool { return time.Now().Before(deadline) })
+}
+
+func (m *unaryLeaseManager) stopping() <-chan struct{} { return nil }
 
 func (m *unaryLeaseManager) extend(ctx context.Context, l *lease, duration time.Duration) (Outcome, error) {
 	return extendOnce(ctx, m.gateways, m.queue, l, duration)
 }
 
 func extendOnce(ctx context.Context, gateways *gateways, queue string, l *lease, duration time.Duration) (Outcome, error) {
-	answer := newSettlement(Verdict{})
+	answer := newSettlement(Verdict{}, nil)
 	retrier := &unaryRetrier{
 		gateways: gateways,
 		timeout:  gateways.timeout,

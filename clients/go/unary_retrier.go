@@ -2,6 +2,7 @@ package ackgate
 
 import (
 	"context"
+	"log/slog"
 	"slices"
 	"sync"
 	"time"
@@ -27,6 +28,8 @@ type unaryRetrier struct {
 	gateways *gateways
 	// tasks, if set, lets others wait until nothing is pending.
 	tasks *tasks
+	// log is needed only for settlements.
+	log *slog.Logger
 	retryTask
 
 	mu      sync.Mutex
@@ -149,12 +152,18 @@ func (r *unaryRetrier) round(leases []*lease, timeout time.Duration) (unanswered
 	for _, request := range r.plan(leases) {
 		calls.Go(func() {
 			results, err := request.call(ctx, endpoint)
-			if err = r.gateways.orClosed(err); err != nil {
-				if !transient(err) {
-					r.failed(request.leases, err)
-					return
-				}
+			switch err = r.gateways.orClosed(err); {
+			case err == nil:
+			case transient(err):
 				r.gateways.failOver(endpoint, isStopping(err))
+			case request.followUpsRefused(err):
+				// The lease stays unanswered, and the next round sends a retry in place of the ack.
+				l := request.leases[0]
+				l.settlement.Load().replacement.Store(new(nack(ActionRetry, "the gateway refused a follow-up: "+err.Error(), 0)))
+				r.log.Warn("the gateway refused a follow-up, so the attempt fails", "message_id", l.message.MessageID, "error", err)
+			default:
+				r.failed(request.leases, err)
+				return
 			}
 			r.answered(request, results)
 			mu.Lock()

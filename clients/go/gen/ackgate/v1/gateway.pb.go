@@ -10,6 +10,7 @@ import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	durationpb "google.golang.org/protobuf/types/known/durationpb"
+	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
@@ -36,7 +37,8 @@ const (
 	Outcome_OUTCOME_GONE Outcome = 3
 	// Not a lease ID of this queue.
 	Outcome_OUTCOME_INVALID Outcome = 4
-	// The store or the issuing replica did not answer in time. Send it again.
+	// The store or the issuing replica did not answer in time, or the broker has
+	// not yet taken an ack's `publications`. Send it again.
 	Outcome_OUTCOME_UNAVAILABLE Outcome = 5
 )
 
@@ -239,6 +241,8 @@ const (
 	NackAction_NACK_ACTION_REJECT NackAction = 3
 	// Throw it away.
 	NackAction_NACK_ACTION_DISCARD NackAction = 4
+	// Not an attempt: the work cannot go on yet. Again after `delay`.
+	NackAction_NACK_ACTION_SNOOZE NackAction = 5
 )
 
 // Enum value maps for NackAction.
@@ -249,6 +253,7 @@ var (
 		2: "NACK_ACTION_REQUEUE",
 		3: "NACK_ACTION_REJECT",
 		4: "NACK_ACTION_DISCARD",
+		5: "NACK_ACTION_SNOOZE",
 	}
 	NackAction_value = map[string]int32{
 		"NACK_ACTION_UNSPECIFIED": 0,
@@ -256,6 +261,7 @@ var (
 		"NACK_ACTION_REQUEUE":     2,
 		"NACK_ACTION_REJECT":      3,
 		"NACK_ACTION_DISCARD":     4,
+		"NACK_ACTION_SNOOZE":      5,
 	}
 )
 
@@ -348,6 +354,61 @@ func (x PublishOutcome) Number() protoreflect.EnumNumber {
 // Deprecated: Use PublishOutcome.Descriptor instead.
 func (PublishOutcome) EnumDescriptor() ([]byte, []int) {
 	return file_ackgate_v1_gateway_proto_rawDescGZIP(), []int{4}
+}
+
+type CancelOutcome int32
+
+const (
+	CancelOutcome_CANCEL_OUTCOME_UNSPECIFIED CancelOutcome = 0
+	// It will never be published. A repeated request gets this answer too.
+	CancelOutcome_CANCEL_OUTCOME_CANCELLED CancelOutcome = 1
+	// It has been published, or is being published. This is remembered for a day.
+	CancelOutcome_CANCEL_OUTCOME_TOO_LATE CancelOutcome = 2
+	// No such message is known on this exchange and routing key.
+	CancelOutcome_CANCEL_OUTCOME_NOT_FOUND CancelOutcome = 3
+)
+
+// Enum value maps for CancelOutcome.
+var (
+	CancelOutcome_name = map[int32]string{
+		0: "CANCEL_OUTCOME_UNSPECIFIED",
+		1: "CANCEL_OUTCOME_CANCELLED",
+		2: "CANCEL_OUTCOME_TOO_LATE",
+		3: "CANCEL_OUTCOME_NOT_FOUND",
+	}
+	CancelOutcome_value = map[string]int32{
+		"CANCEL_OUTCOME_UNSPECIFIED": 0,
+		"CANCEL_OUTCOME_CANCELLED":   1,
+		"CANCEL_OUTCOME_TOO_LATE":    2,
+		"CANCEL_OUTCOME_NOT_FOUND":   3,
+	}
+)
+
+func (x CancelOutcome) Enum() *CancelOutcome {
+	p := new(CancelOutcome)
+	*p = x
+	return p
+}
+
+func (x CancelOutcome) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (CancelOutcome) Descriptor() protoreflect.EnumDescriptor {
+	return file_ackgate_v1_gateway_proto_enumTypes[5].Descriptor()
+}
+
+func (CancelOutcome) Type() protoreflect.EnumType {
+	return &file_ackgate_v1_gateway_proto_enumTypes[5]
+}
+
+func (x CancelOutcome) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use CancelOutcome.Descriptor instead.
+func (CancelOutcome) EnumDescriptor() ([]byte, []int) {
+	return file_ackgate_v1_gateway_proto_rawDescGZIP(), []int{5}
 }
 
 // An AMQP message. Empty strings stand for absent properties.
@@ -810,7 +871,13 @@ type Delivery struct {
 	DedupKey string `protobuf:"bytes,8,opt,name=dedup_key,json=dedupKey,proto3" json:"dedup_key,omitempty"`
 	// Messages with the same order key are handed out one at a time, in order.
 	// Empty if the queue has no `order_key`, or this message yields none.
-	OrderKey      string `protobuf:"bytes,9,opt,name=order_key,json=orderKey,proto3" json:"order_key,omitempty"`
+	OrderKey string `protobuf:"bytes,9,opt,name=order_key,json=orderKey,proto3" json:"order_key,omitempty"`
+	// The progress that an earlier lease on this message saved. Empty if none did.
+	Checkpoint []byte `protobuf:"bytes,10,opt,name=checkpoint,proto3" json:"checkpoint,omitempty"`
+	// Grows with each hand-out of a `dedup_key`, so that a database can refuse a
+	// worker that has been replaced. It is below 2^53. 0: the message is not
+	// keyed, or was handed out with `auto_ack` or while the store was down.
+	Fence         uint64 `protobuf:"varint,11,opt,name=fence,proto3" json:"fence,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -908,13 +975,26 @@ func (x *Delivery) GetOrderKey() string {
 	return ""
 }
 
+func (x *Delivery) GetCheckpoint() []byte {
+	if x != nil {
+		return x.Checkpoint
+	}
+	return nil
+}
+
+func (x *Delivery) GetFence() uint64 {
+	if x != nil {
+		return x.Fence
+	}
+	return 0
+}
+
 // Overrides the queue's retry settings for one consumer.
 type RetryPolicy struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// 0: the queue's.
 	MaxAttempts uint32 `protobuf:"varint,1,opt,name=max_attempts,json=maxAttempts,proto3" json:"max_attempts,omitempty"`
-	// Each is rounded up as `NackRequest.delay` is, and the last repeats.
-	// Empty: the queue's.
+	// Each up to 30 days, and the last repeats. Empty: the queue's.
 	Delays        []*durationpb.Duration `protobuf:"bytes,2,rep,name=delays,proto3" json:"delays,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2031,7 +2111,11 @@ type AckRequest struct {
 	LeaseIds []string `protobuf:"bytes,2,rep,name=lease_ids,json=leaseIds,proto3" json:"lease_ids,omitempty"`
 	// On a stream, with one ID that it holds: also every earlier lease that it
 	// holds, finished or not. Listing the IDs is as fast, and safer.
-	Multiple      bool `protobuf:"varint,3,opt,name=multiple,proto3" json:"multiple,omitempty"`
+	Multiple bool `protobuf:"varint,3,opt,name=multiple,proto3" json:"multiple,omitempty"`
+	// Follow-ups: messages that are published if this is the ack that marks the
+	// key as done, and never otherwise. With exactly one lease, and no `multiple`.
+	// Up to 100 and 1 MiB. An empty `message_id` is derived from the lease's key.
+	Publications  []*Publication `protobuf:"bytes,4,rep,name=publications,proto3" json:"publications,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2085,6 +2169,13 @@ func (x *AckRequest) GetMultiple() bool {
 		return x.Multiple
 	}
 	return false
+}
+
+func (x *AckRequest) GetPublications() []*Publication {
+	if x != nil {
+		return x.Publications
+	}
+	return nil
 }
 
 type AckResponse struct {
@@ -2142,10 +2233,13 @@ type NackRequest struct {
 	// holds, finished or not. Listing the IDs is as fast, and safer.
 	Multiple bool       `protobuf:"varint,3,opt,name=multiple,proto3" json:"multiple,omitempty"`
 	Action   NackAction `protobuf:"varint,4,opt,name=action,proto3,enum=ackgate.v1.NackAction" json:"action,omitempty"`
-	// With RETRY: wait at least this long, up to 24 h. Unset: the queue's ladder.
+	// With RETRY or SNOOZE: wait this long, up to 30 days. SNOOZE needs it. Unset
+	// with RETRY: the queue's `retry_delays`.
 	Delay *durationpb.Duration `protobuf:"bytes,5,opt,name=delay,proto3" json:"delay,omitempty"`
 	// Kept with the message, cut to 1 KiB.
-	Reason        string `protobuf:"bytes,6,opt,name=reason,proto3" json:"reason,omitempty"`
+	Reason string `protobuf:"bytes,6,opt,name=reason,proto3" json:"reason,omitempty"`
+	// Saved first, as `ExtendRequest.checkpoint` is.
+	Checkpoint    []byte `protobuf:"bytes,7,opt,name=checkpoint,proto3" json:"checkpoint,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2222,6 +2316,13 @@ func (x *NackRequest) GetReason() string {
 	return ""
 }
 
+func (x *NackRequest) GetCheckpoint() []byte {
+	if x != nil {
+		return x.Checkpoint
+	}
+	return nil
+}
+
 type NackResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// In request order.
@@ -2276,6 +2377,9 @@ type ExtendRequest struct {
 	// Counted from now. It never shortens a lease, nor takes it past `max_hold`.
 	// Unset: the lease's own length, or `grace` for one that has none.
 	LeaseDuration *durationpb.Duration `protobuf:"bytes,3,opt,name=lease_duration,json=leaseDuration,proto3" json:"lease_duration,omitempty"`
+	// Progress for the next hand-out, up to 64 KiB. It is saved if the result is
+	// OK. With exactly one lease, of a keyed message. Empty keeps the last one.
+	Checkpoint    []byte `protobuf:"bytes,4,opt,name=checkpoint,proto3" json:"checkpoint,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2327,6 +2431,13 @@ func (x *ExtendRequest) GetLeaseIds() []string {
 func (x *ExtendRequest) GetLeaseDuration() *durationpb.Duration {
 	if x != nil {
 		return x.LeaseDuration
+	}
+	return nil
+}
+
+func (x *ExtendRequest) GetCheckpoint() []byte {
+	if x != nil {
+		return x.Checkpoint
 	}
 	return nil
 }
@@ -2383,7 +2494,8 @@ type PublishRequest struct {
 	// True confirms a message that no queue takes.
 	AllowUnroutable bool `protobuf:"varint,2,opt,name=allow_unroutable,json=allowUnroutable,proto3" json:"allow_unroutable,omitempty"`
 	// True sends each message only once the one before it is confirmed. After the
-	// first that is not, the rest are NOT_SENT, so none can overtake it.
+	// first that is not, the rest are NOT_SENT, so none can overtake it. None may
+	// be scheduled.
 	Ordered       bool `protobuf:"varint,3,opt,name=ordered,proto3" json:"ordered,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2443,9 +2555,15 @@ func (x *PublishRequest) GetOrdered() bool {
 type Publication struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Empty: the default exchange, where the routing key is a queue's name.
-	Exchange      string       `protobuf:"bytes,1,opt,name=exchange,proto3" json:"exchange,omitempty"`
-	RoutingKey    string       `protobuf:"bytes,2,opt,name=routing_key,json=routingKey,proto3" json:"routing_key,omitempty"`
-	Message       *AmqpMessage `protobuf:"bytes,3,opt,name=message,proto3" json:"message,omitempty"`
+	Exchange   string       `protobuf:"bytes,1,opt,name=exchange,proto3" json:"exchange,omitempty"`
+	RoutingKey string       `protobuf:"bytes,2,opt,name=routing_key,json=routingKey,proto3" json:"routing_key,omitempty"`
+	Message    *AmqpMessage `protobuf:"bytes,3,opt,name=message,proto3" json:"message,omitempty"`
+	// Either of these schedules the message, up to 366 days ahead. It replaces a
+	// scheduled message with the same exchange, routing key and `message_id`. If
+	// no queue takes it when it is due, it becomes a dead letter.
+	Delay *durationpb.Duration `protobuf:"bytes,4,opt,name=delay,proto3" json:"delay,omitempty"`
+	// A time that has passed means now.
+	DeliverAt     *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=deliver_at,json=deliverAt,proto3" json:"deliver_at,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2497,6 +2615,20 @@ func (x *Publication) GetRoutingKey() string {
 func (x *Publication) GetMessage() *AmqpMessage {
 	if x != nil {
 		return x.Message
+	}
+	return nil
+}
+
+func (x *Publication) GetDelay() *durationpb.Duration {
+	if x != nil {
+		return x.Delay
+	}
+	return nil
+}
+
+func (x *Publication) GetDeliverAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.DeliverAt
 	}
 	return nil
 }
@@ -2616,6 +2748,165 @@ func (x *PublishResult) GetDetail() string {
 	return ""
 }
 
+type CancelScheduledRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As they were published. The caller needs the right to publish there.
+	Exchange   string `protobuf:"bytes,1,opt,name=exchange,proto3" json:"exchange,omitempty"`
+	RoutingKey string `protobuf:"bytes,2,opt,name=routing_key,json=routingKey,proto3" json:"routing_key,omitempty"`
+	// 1 to 10,000.
+	MessageIds    []string `protobuf:"bytes,3,rep,name=message_ids,json=messageIds,proto3" json:"message_ids,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CancelScheduledRequest) Reset() {
+	*x = CancelScheduledRequest{}
+	mi := &file_ackgate_v1_gateway_proto_msgTypes[29]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CancelScheduledRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CancelScheduledRequest) ProtoMessage() {}
+
+func (x *CancelScheduledRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_ackgate_v1_gateway_proto_msgTypes[29]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CancelScheduledRequest.ProtoReflect.Descriptor instead.
+func (*CancelScheduledRequest) Descriptor() ([]byte, []int) {
+	return file_ackgate_v1_gateway_proto_rawDescGZIP(), []int{29}
+}
+
+func (x *CancelScheduledRequest) GetExchange() string {
+	if x != nil {
+		return x.Exchange
+	}
+	return ""
+}
+
+func (x *CancelScheduledRequest) GetRoutingKey() string {
+	if x != nil {
+		return x.RoutingKey
+	}
+	return ""
+}
+
+func (x *CancelScheduledRequest) GetMessageIds() []string {
+	if x != nil {
+		return x.MessageIds
+	}
+	return nil
+}
+
+type CancelScheduledResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// In request order.
+	Results       []*CancelResult `protobuf:"bytes,1,rep,name=results,proto3" json:"results,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CancelScheduledResponse) Reset() {
+	*x = CancelScheduledResponse{}
+	mi := &file_ackgate_v1_gateway_proto_msgTypes[30]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CancelScheduledResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CancelScheduledResponse) ProtoMessage() {}
+
+func (x *CancelScheduledResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_ackgate_v1_gateway_proto_msgTypes[30]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CancelScheduledResponse.ProtoReflect.Descriptor instead.
+func (*CancelScheduledResponse) Descriptor() ([]byte, []int) {
+	return file_ackgate_v1_gateway_proto_rawDescGZIP(), []int{30}
+}
+
+func (x *CancelScheduledResponse) GetResults() []*CancelResult {
+	if x != nil {
+		return x.Results
+	}
+	return nil
+}
+
+type CancelResult struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	MessageId     string                 `protobuf:"bytes,1,opt,name=message_id,json=messageId,proto3" json:"message_id,omitempty"`
+	Outcome       CancelOutcome          `protobuf:"varint,2,opt,name=outcome,proto3,enum=ackgate.v1.CancelOutcome" json:"outcome,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CancelResult) Reset() {
+	*x = CancelResult{}
+	mi := &file_ackgate_v1_gateway_proto_msgTypes[31]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CancelResult) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CancelResult) ProtoMessage() {}
+
+func (x *CancelResult) ProtoReflect() protoreflect.Message {
+	mi := &file_ackgate_v1_gateway_proto_msgTypes[31]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CancelResult.ProtoReflect.Descriptor instead.
+func (*CancelResult) Descriptor() ([]byte, []int) {
+	return file_ackgate_v1_gateway_proto_rawDescGZIP(), []int{31}
+}
+
+func (x *CancelResult) GetMessageId() string {
+	if x != nil {
+		return x.MessageId
+	}
+	return ""
+}
+
+func (x *CancelResult) GetOutcome() CancelOutcome {
+	if x != nil {
+		return x.Outcome
+	}
+	return CancelOutcome_CANCEL_OUTCOME_UNSPECIFIED
+}
+
 type DeclareQueueRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// An existing queue is left as it is, and gains the bindings.
@@ -2629,7 +2920,7 @@ type DeclareQueueRequest struct {
 
 func (x *DeclareQueueRequest) Reset() {
 	*x = DeclareQueueRequest{}
-	mi := &file_ackgate_v1_gateway_proto_msgTypes[29]
+	mi := &file_ackgate_v1_gateway_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2641,7 +2932,7 @@ func (x *DeclareQueueRequest) String() string {
 func (*DeclareQueueRequest) ProtoMessage() {}
 
 func (x *DeclareQueueRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ackgate_v1_gateway_proto_msgTypes[29]
+	mi := &file_ackgate_v1_gateway_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2654,7 +2945,7 @@ func (x *DeclareQueueRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeclareQueueRequest.ProtoReflect.Descriptor instead.
 func (*DeclareQueueRequest) Descriptor() ([]byte, []int) {
-	return file_ackgate_v1_gateway_proto_rawDescGZIP(), []int{29}
+	return file_ackgate_v1_gateway_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *DeclareQueueRequest) GetQueue() string {
@@ -2692,7 +2983,7 @@ type Binding struct {
 
 func (x *Binding) Reset() {
 	*x = Binding{}
-	mi := &file_ackgate_v1_gateway_proto_msgTypes[30]
+	mi := &file_ackgate_v1_gateway_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2704,7 +2995,7 @@ func (x *Binding) String() string {
 func (*Binding) ProtoMessage() {}
 
 func (x *Binding) ProtoReflect() protoreflect.Message {
-	mi := &file_ackgate_v1_gateway_proto_msgTypes[30]
+	mi := &file_ackgate_v1_gateway_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2717,7 +3008,7 @@ func (x *Binding) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Binding.ProtoReflect.Descriptor instead.
 func (*Binding) Descriptor() ([]byte, []int) {
-	return file_ackgate_v1_gateway_proto_rawDescGZIP(), []int{30}
+	return file_ackgate_v1_gateway_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *Binding) GetExchange() string {
@@ -2760,7 +3051,7 @@ type DeclareQueueResponse struct {
 
 func (x *DeclareQueueResponse) Reset() {
 	*x = DeclareQueueResponse{}
-	mi := &file_ackgate_v1_gateway_proto_msgTypes[31]
+	mi := &file_ackgate_v1_gateway_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2772,7 +3063,7 @@ func (x *DeclareQueueResponse) String() string {
 func (*DeclareQueueResponse) ProtoMessage() {}
 
 func (x *DeclareQueueResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ackgate_v1_gateway_proto_msgTypes[31]
+	mi := &file_ackgate_v1_gateway_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2785,7 +3076,7 @@ func (x *DeclareQueueResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeclareQueueResponse.ProtoReflect.Descriptor instead.
 func (*DeclareQueueResponse) Descriptor() ([]byte, []int) {
-	return file_ackgate_v1_gateway_proto_rawDescGZIP(), []int{31}
+	return file_ackgate_v1_gateway_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *DeclareQueueResponse) GetCreated() bool {
@@ -2811,7 +3102,7 @@ type GetQueueRequest struct {
 
 func (x *GetQueueRequest) Reset() {
 	*x = GetQueueRequest{}
-	mi := &file_ackgate_v1_gateway_proto_msgTypes[32]
+	mi := &file_ackgate_v1_gateway_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2823,7 +3114,7 @@ func (x *GetQueueRequest) String() string {
 func (*GetQueueRequest) ProtoMessage() {}
 
 func (x *GetQueueRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ackgate_v1_gateway_proto_msgTypes[32]
+	mi := &file_ackgate_v1_gateway_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2836,7 +3127,7 @@ func (x *GetQueueRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetQueueRequest.ProtoReflect.Descriptor instead.
 func (*GetQueueRequest) Descriptor() ([]byte, []int) {
-	return file_ackgate_v1_gateway_proto_rawDescGZIP(), []int{32}
+	return file_ackgate_v1_gateway_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *GetQueueRequest) GetQueue() string {
@@ -2859,7 +3150,7 @@ type GetQueueResponse struct {
 
 func (x *GetQueueResponse) Reset() {
 	*x = GetQueueResponse{}
-	mi := &file_ackgate_v1_gateway_proto_msgTypes[33]
+	mi := &file_ackgate_v1_gateway_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2871,7 +3162,7 @@ func (x *GetQueueResponse) String() string {
 func (*GetQueueResponse) ProtoMessage() {}
 
 func (x *GetQueueResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ackgate_v1_gateway_proto_msgTypes[33]
+	mi := &file_ackgate_v1_gateway_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2884,7 +3175,7 @@ func (x *GetQueueResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetQueueResponse.ProtoReflect.Descriptor instead.
 func (*GetQueueResponse) Descriptor() ([]byte, []int) {
-	return file_ackgate_v1_gateway_proto_rawDescGZIP(), []int{33}
+	return file_ackgate_v1_gateway_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *GetQueueResponse) GetReady() uint64 {
@@ -2920,7 +3211,7 @@ var File_ackgate_v1_gateway_proto protoreflect.FileDescriptor
 const file_ackgate_v1_gateway_proto_rawDesc = "" +
 	"\n" +
 	"\x18ackgate/v1/gateway.proto\x12\n" +
-	"ackgate.v1\x1a\x1egoogle/protobuf/duration.proto\"\xd3\x04\n" +
+	"ackgate.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xd3\x04\n" +
 	"\vAmqpMessage\x12\x12\n" +
 	"\x04body\x18\x01 \x01(\fR\x04body\x12\x1d\n" +
 	"\n" +
@@ -2966,7 +3257,7 @@ const file_ackgate_v1_gateway_proto_rawDesc = "" +
 	"\x06fields\x18\x01 \x03(\v2#.ackgate.v1.HeaderTable.FieldsEntryR\x06fields\x1aR\n" +
 	"\vFieldsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12-\n" +
-	"\x05value\x18\x02 \x01(\v2\x17.ackgate.v1.HeaderValueR\x05value:\x028\x01\"\xae\x02\n" +
+	"\x05value\x18\x02 \x01(\v2\x17.ackgate.v1.HeaderValueR\x05value:\x028\x01\"\xe4\x02\n" +
 	"\bDelivery\x12\x19\n" +
 	"\blease_id\x18\x01 \x01(\tR\aleaseId\x121\n" +
 	"\amessage\x18\x02 \x01(\v2\x17.ackgate.v1.AmqpMessageR\amessage\x12\x1a\n" +
@@ -2977,7 +3268,12 @@ const file_ackgate_v1_gateway_proto_rawDesc = "" +
 	"\vredelivered\x18\x06 \x01(\bR\vredelivered\x12!\n" +
 	"\flast_failure\x18\a \x01(\tR\vlastFailure\x12\x1b\n" +
 	"\tdedup_key\x18\b \x01(\tR\bdedupKey\x12\x1b\n" +
-	"\torder_key\x18\t \x01(\tR\borderKey\"c\n" +
+	"\torder_key\x18\t \x01(\tR\borderKey\x12\x1e\n" +
+	"\n" +
+	"checkpoint\x18\n" +
+	" \x01(\fR\n" +
+	"checkpoint\x12\x14\n" +
+	"\x05fence\x18\v \x01(\x04R\x05fence\"c\n" +
 	"\vRetryPolicy\x12!\n" +
 	"\fmax_attempts\x18\x01 \x01(\rR\vmaxAttempts\x121\n" +
 	"\x06delays\x18\x02 \x03(\v2\x19.google.protobuf.DurationR\x06delays\"\x8f\x01\n" +
@@ -3058,38 +3354,48 @@ const file_ackgate_v1_gateway_proto_rawDesc = "" +
 	"deliveries\x12@\n" +
 	"\x0elease_duration\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\rleaseDuration\x124\n" +
 	"\bmax_hold\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\amaxHold\x12!\n" +
-	"\fmax_attempts\x18\x04 \x01(\rR\vmaxAttempts\"[\n" +
+	"\fmax_attempts\x18\x04 \x01(\rR\vmaxAttempts\"\x98\x01\n" +
 	"\n" +
 	"AckRequest\x12\x14\n" +
 	"\x05queue\x18\x01 \x01(\tR\x05queue\x12\x1b\n" +
 	"\tlease_ids\x18\x02 \x03(\tR\bleaseIds\x12\x1a\n" +
-	"\bmultiple\x18\x03 \x01(\bR\bmultiple\"@\n" +
+	"\bmultiple\x18\x03 \x01(\bR\bmultiple\x12;\n" +
+	"\fpublications\x18\x04 \x03(\v2\x17.ackgate.v1.PublicationR\fpublications\"@\n" +
 	"\vAckResponse\x121\n" +
-	"\aresults\x18\x01 \x03(\v2\x17.ackgate.v1.LeaseResultR\aresults\"\xd5\x01\n" +
+	"\aresults\x18\x01 \x03(\v2\x17.ackgate.v1.LeaseResultR\aresults\"\xf5\x01\n" +
 	"\vNackRequest\x12\x14\n" +
 	"\x05queue\x18\x01 \x01(\tR\x05queue\x12\x1b\n" +
 	"\tlease_ids\x18\x02 \x03(\tR\bleaseIds\x12\x1a\n" +
 	"\bmultiple\x18\x03 \x01(\bR\bmultiple\x12.\n" +
 	"\x06action\x18\x04 \x01(\x0e2\x16.ackgate.v1.NackActionR\x06action\x12/\n" +
 	"\x05delay\x18\x05 \x01(\v2\x19.google.protobuf.DurationR\x05delay\x12\x16\n" +
-	"\x06reason\x18\x06 \x01(\tR\x06reason\"A\n" +
+	"\x06reason\x18\x06 \x01(\tR\x06reason\x12\x1e\n" +
+	"\n" +
+	"checkpoint\x18\a \x01(\fR\n" +
+	"checkpoint\"A\n" +
 	"\fNackResponse\x121\n" +
-	"\aresults\x18\x01 \x03(\v2\x17.ackgate.v1.LeaseResultR\aresults\"\x84\x01\n" +
+	"\aresults\x18\x01 \x03(\v2\x17.ackgate.v1.LeaseResultR\aresults\"\xa4\x01\n" +
 	"\rExtendRequest\x12\x14\n" +
 	"\x05queue\x18\x01 \x01(\tR\x05queue\x12\x1b\n" +
 	"\tlease_ids\x18\x02 \x03(\tR\bleaseIds\x12@\n" +
-	"\x0elease_duration\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\rleaseDuration\"C\n" +
+	"\x0elease_duration\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\rleaseDuration\x12\x1e\n" +
+	"\n" +
+	"checkpoint\x18\x04 \x01(\fR\n" +
+	"checkpoint\"C\n" +
 	"\x0eExtendResponse\x121\n" +
 	"\aresults\x18\x01 \x03(\v2\x17.ackgate.v1.LeaseResultR\aresults\"\x92\x01\n" +
 	"\x0ePublishRequest\x12;\n" +
 	"\fpublications\x18\x01 \x03(\v2\x17.ackgate.v1.PublicationR\fpublications\x12)\n" +
 	"\x10allow_unroutable\x18\x02 \x01(\bR\x0fallowUnroutable\x12\x18\n" +
-	"\aordered\x18\x03 \x01(\bR\aordered\"}\n" +
+	"\aordered\x18\x03 \x01(\bR\aordered\"\xe9\x01\n" +
 	"\vPublication\x12\x1a\n" +
 	"\bexchange\x18\x01 \x01(\tR\bexchange\x12\x1f\n" +
 	"\vrouting_key\x18\x02 \x01(\tR\n" +
 	"routingKey\x121\n" +
-	"\amessage\x18\x03 \x01(\v2\x17.ackgate.v1.AmqpMessageR\amessage\"k\n" +
+	"\amessage\x18\x03 \x01(\v2\x17.ackgate.v1.AmqpMessageR\amessage\x12/\n" +
+	"\x05delay\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\x05delay\x129\n" +
+	"\n" +
+	"deliver_at\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\tdeliverAt\"k\n" +
 	"\x0fPublishResponse\x123\n" +
 	"\aresults\x18\x01 \x03(\v2\x19.ackgate.v1.PublishResultR\aresults\x12#\n" +
 	"\rall_confirmed\x18\x02 \x01(\bR\fallConfirmed\"|\n" +
@@ -3097,7 +3403,19 @@ const file_ackgate_v1_gateway_proto_rawDesc = "" +
 	"\n" +
 	"message_id\x18\x01 \x01(\tR\tmessageId\x124\n" +
 	"\aoutcome\x18\x02 \x01(\x0e2\x1a.ackgate.v1.PublishOutcomeR\aoutcome\x12\x16\n" +
-	"\x06detail\x18\x03 \x01(\tR\x06detail\"\x81\x02\n" +
+	"\x06detail\x18\x03 \x01(\tR\x06detail\"v\n" +
+	"\x16CancelScheduledRequest\x12\x1a\n" +
+	"\bexchange\x18\x01 \x01(\tR\bexchange\x12\x1f\n" +
+	"\vrouting_key\x18\x02 \x01(\tR\n" +
+	"routingKey\x12\x1f\n" +
+	"\vmessage_ids\x18\x03 \x03(\tR\n" +
+	"messageIds\"M\n" +
+	"\x17CancelScheduledResponse\x122\n" +
+	"\aresults\x18\x01 \x03(\v2\x18.ackgate.v1.CancelResultR\aresults\"b\n" +
+	"\fCancelResult\x12\x1d\n" +
+	"\n" +
+	"message_id\x18\x01 \x01(\tR\tmessageId\x123\n" +
+	"\aoutcome\x18\x02 \x01(\x0e2\x19.ackgate.v1.CancelOutcomeR\aoutcome\"\x81\x02\n" +
 	"\x13DeclareQueueRequest\x12\x14\n" +
 	"\x05queue\x18\x01 \x01(\tR\x05queue\x12L\n" +
 	"\targuments\x18\x02 \x03(\v2..ackgate.v1.DeclareQueueRequest.ArgumentsEntryR\targuments\x12/\n" +
@@ -3150,28 +3468,35 @@ const file_ackgate_v1_gateway_proto_rawDesc = "" +
 	"\x13STREAM_STATE_PAUSED\x10\b\x12\x1a\n" +
 	"\x16STREAM_STATE_ISOLATING\x10\t\x12\x1e\n" +
 	"\x1aSTREAM_STATE_ORDER_BLOCKED\x10\n" +
-	"*\x8a\x01\n" +
+	"*\xa2\x01\n" +
 	"\n" +
 	"NackAction\x12\x1b\n" +
 	"\x17NACK_ACTION_UNSPECIFIED\x10\x00\x12\x15\n" +
 	"\x11NACK_ACTION_RETRY\x10\x01\x12\x17\n" +
 	"\x13NACK_ACTION_REQUEUE\x10\x02\x12\x16\n" +
 	"\x12NACK_ACTION_REJECT\x10\x03\x12\x17\n" +
-	"\x13NACK_ACTION_DISCARD\x10\x04*\xc8\x01\n" +
+	"\x13NACK_ACTION_DISCARD\x10\x04\x12\x16\n" +
+	"\x12NACK_ACTION_SNOOZE\x10\x05*\xc8\x01\n" +
 	"\x0ePublishOutcome\x12\x1f\n" +
 	"\x1bPUBLISH_OUTCOME_UNSPECIFIED\x10\x00\x12\x1d\n" +
 	"\x19PUBLISH_OUTCOME_CONFIRMED\x10\x01\x12\x1e\n" +
 	"\x1aPUBLISH_OUTCOME_UNROUTABLE\x10\x02\x12\x1b\n" +
 	"\x17PUBLISH_OUTCOME_REFUSED\x10\x03\x12\x1b\n" +
 	"\x17PUBLISH_OUTCOME_UNKNOWN\x10\x04\x12\x1c\n" +
-	"\x18PUBLISH_OUTCOME_NOT_SENT\x10\x052\xa8\x04\n" +
+	"\x18PUBLISH_OUTCOME_NOT_SENT\x10\x05*\x88\x01\n" +
+	"\rCancelOutcome\x12\x1e\n" +
+	"\x1aCANCEL_OUTCOME_UNSPECIFIED\x10\x00\x12\x1c\n" +
+	"\x18CANCEL_OUTCOME_CANCELLED\x10\x01\x12\x1b\n" +
+	"\x17CANCEL_OUTCOME_TOO_LATE\x10\x02\x12\x1c\n" +
+	"\x18CANCEL_OUTCOME_NOT_FOUND\x10\x032\x84\x05\n" +
 	"\x0eGatewayService\x12F\n" +
 	"\aConsume\x12\x1a.ackgate.v1.ConsumeRequest\x1a\x1b.ackgate.v1.ConsumeResponse(\x010\x01\x12<\n" +
 	"\x05Lease\x12\x18.ackgate.v1.LeaseRequest\x1a\x19.ackgate.v1.LeaseResponse\x126\n" +
 	"\x03Ack\x12\x16.ackgate.v1.AckRequest\x1a\x17.ackgate.v1.AckResponse\x129\n" +
 	"\x04Nack\x12\x17.ackgate.v1.NackRequest\x1a\x18.ackgate.v1.NackResponse\x12?\n" +
 	"\x06Extend\x12\x19.ackgate.v1.ExtendRequest\x1a\x1a.ackgate.v1.ExtendResponse\x12B\n" +
-	"\aPublish\x12\x1a.ackgate.v1.PublishRequest\x1a\x1b.ackgate.v1.PublishResponse\x12Q\n" +
+	"\aPublish\x12\x1a.ackgate.v1.PublishRequest\x1a\x1b.ackgate.v1.PublishResponse\x12Z\n" +
+	"\x0fCancelScheduled\x12\".ackgate.v1.CancelScheduledRequest\x1a#.ackgate.v1.CancelScheduledResponse\x12Q\n" +
 	"\fDeclareQueue\x12\x1f.ackgate.v1.DeclareQueueRequest\x1a .ackgate.v1.DeclareQueueResponse\x12E\n" +
 	"\bGetQueue\x12\x1b.ackgate.v1.GetQueueRequest\x1a\x1c.ackgate.v1.GetQueueResponseB@\n" +
 	"\rio.ackgate.v1P\x01Z ackgate/gen/ackgate/v1;ackgatev1\xaa\x02\n" +
@@ -3189,132 +3514,144 @@ func file_ackgate_v1_gateway_proto_rawDescGZIP() []byte {
 	return file_ackgate_v1_gateway_proto_rawDescData
 }
 
-var file_ackgate_v1_gateway_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
-var file_ackgate_v1_gateway_proto_msgTypes = make([]protoimpl.MessageInfo, 38)
+var file_ackgate_v1_gateway_proto_enumTypes = make([]protoimpl.EnumInfo, 6)
+var file_ackgate_v1_gateway_proto_msgTypes = make([]protoimpl.MessageInfo, 41)
 var file_ackgate_v1_gateway_proto_goTypes = []any{
-	(Outcome)(0),                 // 0: ackgate.v1.Outcome
-	(RevokeReason)(0),            // 1: ackgate.v1.RevokeReason
-	(StreamState)(0),             // 2: ackgate.v1.StreamState
-	(NackAction)(0),              // 3: ackgate.v1.NackAction
-	(PublishOutcome)(0),          // 4: ackgate.v1.PublishOutcome
-	(*AmqpMessage)(nil),          // 5: ackgate.v1.AmqpMessage
-	(*HeaderValue)(nil),          // 6: ackgate.v1.HeaderValue
-	(*HeaderList)(nil),           // 7: ackgate.v1.HeaderList
-	(*HeaderTable)(nil),          // 8: ackgate.v1.HeaderTable
-	(*Delivery)(nil),             // 9: ackgate.v1.Delivery
-	(*RetryPolicy)(nil),          // 10: ackgate.v1.RetryPolicy
-	(*LeaseResult)(nil),          // 11: ackgate.v1.LeaseResult
-	(*ConsumeRequest)(nil),       // 12: ackgate.v1.ConsumeRequest
-	(*ConsumeResponse)(nil),      // 13: ackgate.v1.ConsumeResponse
-	(*Subscribe)(nil),            // 14: ackgate.v1.Subscribe
-	(*Flow)(nil),                 // 15: ackgate.v1.Flow
-	(*Subscribed)(nil),           // 16: ackgate.v1.Subscribed
-	(*DeliveryBatch)(nil),        // 17: ackgate.v1.DeliveryBatch
-	(*ResultBatch)(nil),          // 18: ackgate.v1.ResultBatch
-	(*Revoked)(nil),              // 19: ackgate.v1.Revoked
-	(*Notice)(nil),               // 20: ackgate.v1.Notice
-	(*Heartbeat)(nil),            // 21: ackgate.v1.Heartbeat
-	(*LeaseRequest)(nil),         // 22: ackgate.v1.LeaseRequest
-	(*LeaseResponse)(nil),        // 23: ackgate.v1.LeaseResponse
-	(*AckRequest)(nil),           // 24: ackgate.v1.AckRequest
-	(*AckResponse)(nil),          // 25: ackgate.v1.AckResponse
-	(*NackRequest)(nil),          // 26: ackgate.v1.NackRequest
-	(*NackResponse)(nil),         // 27: ackgate.v1.NackResponse
-	(*ExtendRequest)(nil),        // 28: ackgate.v1.ExtendRequest
-	(*ExtendResponse)(nil),       // 29: ackgate.v1.ExtendResponse
-	(*PublishRequest)(nil),       // 30: ackgate.v1.PublishRequest
-	(*Publication)(nil),          // 31: ackgate.v1.Publication
-	(*PublishResponse)(nil),      // 32: ackgate.v1.PublishResponse
-	(*PublishResult)(nil),        // 33: ackgate.v1.PublishResult
-	(*DeclareQueueRequest)(nil),  // 34: ackgate.v1.DeclareQueueRequest
-	(*Binding)(nil),              // 35: ackgate.v1.Binding
-	(*DeclareQueueResponse)(nil), // 36: ackgate.v1.DeclareQueueResponse
-	(*GetQueueRequest)(nil),      // 37: ackgate.v1.GetQueueRequest
-	(*GetQueueResponse)(nil),     // 38: ackgate.v1.GetQueueResponse
-	nil,                          // 39: ackgate.v1.AmqpMessage.HeadersEntry
-	nil,                          // 40: ackgate.v1.HeaderTable.FieldsEntry
-	nil,                          // 41: ackgate.v1.DeclareQueueRequest.ArgumentsEntry
-	nil,                          // 42: ackgate.v1.Binding.ArgumentsEntry
-	(*durationpb.Duration)(nil),  // 43: google.protobuf.Duration
+	(Outcome)(0),                    // 0: ackgate.v1.Outcome
+	(RevokeReason)(0),               // 1: ackgate.v1.RevokeReason
+	(StreamState)(0),                // 2: ackgate.v1.StreamState
+	(NackAction)(0),                 // 3: ackgate.v1.NackAction
+	(PublishOutcome)(0),             // 4: ackgate.v1.PublishOutcome
+	(CancelOutcome)(0),              // 5: ackgate.v1.CancelOutcome
+	(*AmqpMessage)(nil),             // 6: ackgate.v1.AmqpMessage
+	(*HeaderValue)(nil),             // 7: ackgate.v1.HeaderValue
+	(*HeaderList)(nil),              // 8: ackgate.v1.HeaderList
+	(*HeaderTable)(nil),             // 9: ackgate.v1.HeaderTable
+	(*Delivery)(nil),                // 10: ackgate.v1.Delivery
+	(*RetryPolicy)(nil),             // 11: ackgate.v1.RetryPolicy
+	(*LeaseResult)(nil),             // 12: ackgate.v1.LeaseResult
+	(*ConsumeRequest)(nil),          // 13: ackgate.v1.ConsumeRequest
+	(*ConsumeResponse)(nil),         // 14: ackgate.v1.ConsumeResponse
+	(*Subscribe)(nil),               // 15: ackgate.v1.Subscribe
+	(*Flow)(nil),                    // 16: ackgate.v1.Flow
+	(*Subscribed)(nil),              // 17: ackgate.v1.Subscribed
+	(*DeliveryBatch)(nil),           // 18: ackgate.v1.DeliveryBatch
+	(*ResultBatch)(nil),             // 19: ackgate.v1.ResultBatch
+	(*Revoked)(nil),                 // 20: ackgate.v1.Revoked
+	(*Notice)(nil),                  // 21: ackgate.v1.Notice
+	(*Heartbeat)(nil),               // 22: ackgate.v1.Heartbeat
+	(*LeaseRequest)(nil),            // 23: ackgate.v1.LeaseRequest
+	(*LeaseResponse)(nil),           // 24: ackgate.v1.LeaseResponse
+	(*AckRequest)(nil),              // 25: ackgate.v1.AckRequest
+	(*AckResponse)(nil),             // 26: ackgate.v1.AckResponse
+	(*NackRequest)(nil),             // 27: ackgate.v1.NackRequest
+	(*NackResponse)(nil),            // 28: ackgate.v1.NackResponse
+	(*ExtendRequest)(nil),           // 29: ackgate.v1.ExtendRequest
+	(*ExtendResponse)(nil),          // 30: ackgate.v1.ExtendResponse
+	(*PublishRequest)(nil),          // 31: ackgate.v1.PublishRequest
+	(*Publication)(nil),             // 32: ackgate.v1.Publication
+	(*PublishResponse)(nil),         // 33: ackgate.v1.PublishResponse
+	(*PublishResult)(nil),           // 34: ackgate.v1.PublishResult
+	(*CancelScheduledRequest)(nil),  // 35: ackgate.v1.CancelScheduledRequest
+	(*CancelScheduledResponse)(nil), // 36: ackgate.v1.CancelScheduledResponse
+	(*CancelResult)(nil),            // 37: ackgate.v1.CancelResult
+	(*DeclareQueueRequest)(nil),     // 38: ackgate.v1.DeclareQueueRequest
+	(*Binding)(nil),                 // 39: ackgate.v1.Binding
+	(*DeclareQueueResponse)(nil),    // 40: ackgate.v1.DeclareQueueResponse
+	(*GetQueueRequest)(nil),         // 41: ackgate.v1.GetQueueRequest
+	(*GetQueueResponse)(nil),        // 42: ackgate.v1.GetQueueResponse
+	nil,                             // 43: ackgate.v1.AmqpMessage.HeadersEntry
+	nil,                             // 44: ackgate.v1.HeaderTable.FieldsEntry
+	nil,                             // 45: ackgate.v1.DeclareQueueRequest.ArgumentsEntry
+	nil,                             // 46: ackgate.v1.Binding.ArgumentsEntry
+	(*durationpb.Duration)(nil),     // 47: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil),   // 48: google.protobuf.Timestamp
 }
 var file_ackgate_v1_gateway_proto_depIdxs = []int32{
-	39, // 0: ackgate.v1.AmqpMessage.headers:type_name -> ackgate.v1.AmqpMessage.HeadersEntry
-	43, // 1: ackgate.v1.AmqpMessage.ttl:type_name -> google.protobuf.Duration
-	7,  // 2: ackgate.v1.HeaderValue.list_value:type_name -> ackgate.v1.HeaderList
-	8,  // 3: ackgate.v1.HeaderValue.table_value:type_name -> ackgate.v1.HeaderTable
-	6,  // 4: ackgate.v1.HeaderList.values:type_name -> ackgate.v1.HeaderValue
-	40, // 5: ackgate.v1.HeaderTable.fields:type_name -> ackgate.v1.HeaderTable.FieldsEntry
-	5,  // 6: ackgate.v1.Delivery.message:type_name -> ackgate.v1.AmqpMessage
-	43, // 7: ackgate.v1.RetryPolicy.delays:type_name -> google.protobuf.Duration
+	43, // 0: ackgate.v1.AmqpMessage.headers:type_name -> ackgate.v1.AmqpMessage.HeadersEntry
+	47, // 1: ackgate.v1.AmqpMessage.ttl:type_name -> google.protobuf.Duration
+	8,  // 2: ackgate.v1.HeaderValue.list_value:type_name -> ackgate.v1.HeaderList
+	9,  // 3: ackgate.v1.HeaderValue.table_value:type_name -> ackgate.v1.HeaderTable
+	7,  // 4: ackgate.v1.HeaderList.values:type_name -> ackgate.v1.HeaderValue
+	44, // 5: ackgate.v1.HeaderTable.fields:type_name -> ackgate.v1.HeaderTable.FieldsEntry
+	6,  // 6: ackgate.v1.Delivery.message:type_name -> ackgate.v1.AmqpMessage
+	47, // 7: ackgate.v1.RetryPolicy.delays:type_name -> google.protobuf.Duration
 	0,  // 8: ackgate.v1.LeaseResult.outcome:type_name -> ackgate.v1.Outcome
-	43, // 9: ackgate.v1.LeaseResult.time_left:type_name -> google.protobuf.Duration
-	14, // 10: ackgate.v1.ConsumeRequest.subscribe:type_name -> ackgate.v1.Subscribe
-	24, // 11: ackgate.v1.ConsumeRequest.ack:type_name -> ackgate.v1.AckRequest
-	26, // 12: ackgate.v1.ConsumeRequest.nack:type_name -> ackgate.v1.NackRequest
-	28, // 13: ackgate.v1.ConsumeRequest.extend:type_name -> ackgate.v1.ExtendRequest
-	15, // 14: ackgate.v1.ConsumeRequest.flow:type_name -> ackgate.v1.Flow
-	21, // 15: ackgate.v1.ConsumeRequest.heartbeat:type_name -> ackgate.v1.Heartbeat
-	16, // 16: ackgate.v1.ConsumeResponse.subscribed:type_name -> ackgate.v1.Subscribed
-	17, // 17: ackgate.v1.ConsumeResponse.batch:type_name -> ackgate.v1.DeliveryBatch
-	18, // 18: ackgate.v1.ConsumeResponse.answer:type_name -> ackgate.v1.ResultBatch
-	19, // 19: ackgate.v1.ConsumeResponse.revoked:type_name -> ackgate.v1.Revoked
-	20, // 20: ackgate.v1.ConsumeResponse.notice:type_name -> ackgate.v1.Notice
-	21, // 21: ackgate.v1.ConsumeResponse.heartbeat:type_name -> ackgate.v1.Heartbeat
-	43, // 22: ackgate.v1.Subscribe.lease_duration:type_name -> google.protobuf.Duration
-	43, // 23: ackgate.v1.Subscribe.linger:type_name -> google.protobuf.Duration
-	10, // 24: ackgate.v1.Subscribe.retry:type_name -> ackgate.v1.RetryPolicy
-	43, // 25: ackgate.v1.Subscribed.lease_duration:type_name -> google.protobuf.Duration
-	43, // 26: ackgate.v1.Subscribed.max_hold:type_name -> google.protobuf.Duration
-	43, // 27: ackgate.v1.Subscribed.heartbeat_interval:type_name -> google.protobuf.Duration
-	43, // 28: ackgate.v1.Subscribed.grace:type_name -> google.protobuf.Duration
-	9,  // 29: ackgate.v1.DeliveryBatch.deliveries:type_name -> ackgate.v1.Delivery
-	11, // 30: ackgate.v1.ResultBatch.results:type_name -> ackgate.v1.LeaseResult
+	47, // 9: ackgate.v1.LeaseResult.time_left:type_name -> google.protobuf.Duration
+	15, // 10: ackgate.v1.ConsumeRequest.subscribe:type_name -> ackgate.v1.Subscribe
+	25, // 11: ackgate.v1.ConsumeRequest.ack:type_name -> ackgate.v1.AckRequest
+	27, // 12: ackgate.v1.ConsumeRequest.nack:type_name -> ackgate.v1.NackRequest
+	29, // 13: ackgate.v1.ConsumeRequest.extend:type_name -> ackgate.v1.ExtendRequest
+	16, // 14: ackgate.v1.ConsumeRequest.flow:type_name -> ackgate.v1.Flow
+	22, // 15: ackgate.v1.ConsumeRequest.heartbeat:type_name -> ackgate.v1.Heartbeat
+	17, // 16: ackgate.v1.ConsumeResponse.subscribed:type_name -> ackgate.v1.Subscribed
+	18, // 17: ackgate.v1.ConsumeResponse.batch:type_name -> ackgate.v1.DeliveryBatch
+	19, // 18: ackgate.v1.ConsumeResponse.answer:type_name -> ackgate.v1.ResultBatch
+	20, // 19: ackgate.v1.ConsumeResponse.revoked:type_name -> ackgate.v1.Revoked
+	21, // 20: ackgate.v1.ConsumeResponse.notice:type_name -> ackgate.v1.Notice
+	22, // 21: ackgate.v1.ConsumeResponse.heartbeat:type_name -> ackgate.v1.Heartbeat
+	47, // 22: ackgate.v1.Subscribe.lease_duration:type_name -> google.protobuf.Duration
+	47, // 23: ackgate.v1.Subscribe.linger:type_name -> google.protobuf.Duration
+	11, // 24: ackgate.v1.Subscribe.retry:type_name -> ackgate.v1.RetryPolicy
+	47, // 25: ackgate.v1.Subscribed.lease_duration:type_name -> google.protobuf.Duration
+	47, // 26: ackgate.v1.Subscribed.max_hold:type_name -> google.protobuf.Duration
+	47, // 27: ackgate.v1.Subscribed.heartbeat_interval:type_name -> google.protobuf.Duration
+	47, // 28: ackgate.v1.Subscribed.grace:type_name -> google.protobuf.Duration
+	10, // 29: ackgate.v1.DeliveryBatch.deliveries:type_name -> ackgate.v1.Delivery
+	12, // 30: ackgate.v1.ResultBatch.results:type_name -> ackgate.v1.LeaseResult
 	1,  // 31: ackgate.v1.Revoked.reason:type_name -> ackgate.v1.RevokeReason
 	2,  // 32: ackgate.v1.Notice.state:type_name -> ackgate.v1.StreamState
-	43, // 33: ackgate.v1.LeaseRequest.lease_duration:type_name -> google.protobuf.Duration
-	43, // 34: ackgate.v1.LeaseRequest.wait:type_name -> google.protobuf.Duration
-	10, // 35: ackgate.v1.LeaseRequest.retry:type_name -> ackgate.v1.RetryPolicy
-	9,  // 36: ackgate.v1.LeaseResponse.deliveries:type_name -> ackgate.v1.Delivery
-	43, // 37: ackgate.v1.LeaseResponse.lease_duration:type_name -> google.protobuf.Duration
-	43, // 38: ackgate.v1.LeaseResponse.max_hold:type_name -> google.protobuf.Duration
-	11, // 39: ackgate.v1.AckResponse.results:type_name -> ackgate.v1.LeaseResult
-	3,  // 40: ackgate.v1.NackRequest.action:type_name -> ackgate.v1.NackAction
-	43, // 41: ackgate.v1.NackRequest.delay:type_name -> google.protobuf.Duration
-	11, // 42: ackgate.v1.NackResponse.results:type_name -> ackgate.v1.LeaseResult
-	43, // 43: ackgate.v1.ExtendRequest.lease_duration:type_name -> google.protobuf.Duration
-	11, // 44: ackgate.v1.ExtendResponse.results:type_name -> ackgate.v1.LeaseResult
-	31, // 45: ackgate.v1.PublishRequest.publications:type_name -> ackgate.v1.Publication
-	5,  // 46: ackgate.v1.Publication.message:type_name -> ackgate.v1.AmqpMessage
-	33, // 47: ackgate.v1.PublishResponse.results:type_name -> ackgate.v1.PublishResult
-	4,  // 48: ackgate.v1.PublishResult.outcome:type_name -> ackgate.v1.PublishOutcome
-	41, // 49: ackgate.v1.DeclareQueueRequest.arguments:type_name -> ackgate.v1.DeclareQueueRequest.ArgumentsEntry
-	35, // 50: ackgate.v1.DeclareQueueRequest.bindings:type_name -> ackgate.v1.Binding
-	42, // 51: ackgate.v1.Binding.arguments:type_name -> ackgate.v1.Binding.ArgumentsEntry
-	6,  // 52: ackgate.v1.AmqpMessage.HeadersEntry.value:type_name -> ackgate.v1.HeaderValue
-	6,  // 53: ackgate.v1.HeaderTable.FieldsEntry.value:type_name -> ackgate.v1.HeaderValue
-	6,  // 54: ackgate.v1.DeclareQueueRequest.ArgumentsEntry.value:type_name -> ackgate.v1.HeaderValue
-	6,  // 55: ackgate.v1.Binding.ArgumentsEntry.value:type_name -> ackgate.v1.HeaderValue
-	12, // 56: ackgate.v1.GatewayService.Consume:input_type -> ackgate.v1.ConsumeRequest
-	22, // 57: ackgate.v1.GatewayService.Lease:input_type -> ackgate.v1.LeaseRequest
-	24, // 58: ackgate.v1.GatewayService.Ack:input_type -> ackgate.v1.AckRequest
-	26, // 59: ackgate.v1.GatewayService.Nack:input_type -> ackgate.v1.NackRequest
-	28, // 60: ackgate.v1.GatewayService.Extend:input_type -> ackgate.v1.ExtendRequest
-	30, // 61: ackgate.v1.GatewayService.Publish:input_type -> ackgate.v1.PublishRequest
-	34, // 62: ackgate.v1.GatewayService.DeclareQueue:input_type -> ackgate.v1.DeclareQueueRequest
-	37, // 63: ackgate.v1.GatewayService.GetQueue:input_type -> ackgate.v1.GetQueueRequest
-	13, // 64: ackgate.v1.GatewayService.Consume:output_type -> ackgate.v1.ConsumeResponse
-	23, // 65: ackgate.v1.GatewayService.Lease:output_type -> ackgate.v1.LeaseResponse
-	25, // 66: ackgate.v1.GatewayService.Ack:output_type -> ackgate.v1.AckResponse
-	27, // 67: ackgate.v1.GatewayService.Nack:output_type -> ackgate.v1.NackResponse
-	29, // 68: ackgate.v1.GatewayService.Extend:output_type -> ackgate.v1.ExtendResponse
-	32, // 69: ackgate.v1.GatewayService.Publish:output_type -> ackgate.v1.PublishResponse
-	36, // 70: ackgate.v1.GatewayService.DeclareQueue:output_type -> ackgate.v1.DeclareQueueResponse
-	38, // 71: ackgate.v1.GatewayService.GetQueue:output_type -> ackgate.v1.GetQueueResponse
-	64, // [64:72] is the sub-list for method output_type
-	56, // [56:64] is the sub-list for method input_type
-	56, // [56:56] is the sub-list for extension type_name
-	56, // [56:56] is the sub-list for extension extendee
-	0,  // [0:56] is the sub-list for field type_name
+	47, // 33: ackgate.v1.LeaseRequest.lease_duration:type_name -> google.protobuf.Duration
+	47, // 34: ackgate.v1.LeaseRequest.wait:type_name -> google.protobuf.Duration
+	11, // 35: ackgate.v1.LeaseRequest.retry:type_name -> ackgate.v1.RetryPolicy
+	10, // 36: ackgate.v1.LeaseResponse.deliveries:type_name -> ackgate.v1.Delivery
+	47, // 37: ackgate.v1.LeaseResponse.lease_duration:type_name -> google.protobuf.Duration
+	47, // 38: ackgate.v1.LeaseResponse.max_hold:type_name -> google.protobuf.Duration
+	32, // 39: ackgate.v1.AckRequest.publications:type_name -> ackgate.v1.Publication
+	12, // 40: ackgate.v1.AckResponse.results:type_name -> ackgate.v1.LeaseResult
+	3,  // 41: ackgate.v1.NackRequest.action:type_name -> ackgate.v1.NackAction
+	47, // 42: ackgate.v1.NackRequest.delay:type_name -> google.protobuf.Duration
+	12, // 43: ackgate.v1.NackResponse.results:type_name -> ackgate.v1.LeaseResult
+	47, // 44: ackgate.v1.ExtendRequest.lease_duration:type_name -> google.protobuf.Duration
+	12, // 45: ackgate.v1.ExtendResponse.results:type_name -> ackgate.v1.LeaseResult
+	32, // 46: ackgate.v1.PublishRequest.publications:type_name -> ackgate.v1.Publication
+	6,  // 47: ackgate.v1.Publication.message:type_name -> ackgate.v1.AmqpMessage
+	47, // 48: ackgate.v1.Publication.delay:type_name -> google.protobuf.Duration
+	48, // 49: ackgate.v1.Publication.deliver_at:type_name -> google.protobuf.Timestamp
+	34, // 50: ackgate.v1.PublishResponse.results:type_name -> ackgate.v1.PublishResult
+	4,  // 51: ackgate.v1.PublishResult.outcome:type_name -> ackgate.v1.PublishOutcome
+	37, // 52: ackgate.v1.CancelScheduledResponse.results:type_name -> ackgate.v1.CancelResult
+	5,  // 53: ackgate.v1.CancelResult.outcome:type_name -> ackgate.v1.CancelOutcome
+	45, // 54: ackgate.v1.DeclareQueueRequest.arguments:type_name -> ackgate.v1.DeclareQueueRequest.ArgumentsEntry
+	39, // 55: ackgate.v1.DeclareQueueRequest.bindings:type_name -> ackgate.v1.Binding
+	46, // 56: ackgate.v1.Binding.arguments:type_name -> ackgate.v1.Binding.ArgumentsEntry
+	7,  // 57: ackgate.v1.AmqpMessage.HeadersEntry.value:type_name -> ackgate.v1.HeaderValue
+	7,  // 58: ackgate.v1.HeaderTable.FieldsEntry.value:type_name -> ackgate.v1.HeaderValue
+	7,  // 59: ackgate.v1.DeclareQueueRequest.ArgumentsEntry.value:type_name -> ackgate.v1.HeaderValue
+	7,  // 60: ackgate.v1.Binding.ArgumentsEntry.value:type_name -> ackgate.v1.HeaderValue
+	13, // 61: ackgate.v1.GatewayService.Consume:input_type -> ackgate.v1.ConsumeRequest
+	23, // 62: ackgate.v1.GatewayService.Lease:input_type -> ackgate.v1.LeaseRequest
+	25, // 63: ackgate.v1.GatewayService.Ack:input_type -> ackgate.v1.AckRequest
+	27, // 64: ackgate.v1.GatewayService.Nack:input_type -> ackgate.v1.NackRequest
+	29, // 65: ackgate.v1.GatewayService.Extend:input_type -> ackgate.v1.ExtendRequest
+	31, // 66: ackgate.v1.GatewayService.Publish:input_type -> ackgate.v1.PublishRequest
+	35, // 67: ackgate.v1.GatewayService.CancelScheduled:input_type -> ackgate.v1.CancelScheduledRequest
+	38, // 68: ackgate.v1.GatewayService.DeclareQueue:input_type -> ackgate.v1.DeclareQueueRequest
+	41, // 69: ackgate.v1.GatewayService.GetQueue:input_type -> ackgate.v1.GetQueueRequest
+	14, // 70: ackgate.v1.GatewayService.Consume:output_type -> ackgate.v1.ConsumeResponse
+	24, // 71: ackgate.v1.GatewayService.Lease:output_type -> ackgate.v1.LeaseResponse
+	26, // 72: ackgate.v1.GatewayService.Ack:output_type -> ackgate.v1.AckResponse
+	28, // 73: ackgate.v1.GatewayService.Nack:output_type -> ackgate.v1.NackResponse
+	30, // 74: ackgate.v1.GatewayService.Extend:output_type -> ackgate.v1.ExtendResponse
+	33, // 75: ackgate.v1.GatewayService.Publish:output_type -> ackgate.v1.PublishResponse
+	36, // 76: ackgate.v1.GatewayService.CancelScheduled:output_type -> ackgate.v1.CancelScheduledResponse
+	40, // 77: ackgate.v1.GatewayService.DeclareQueue:output_type -> ackgate.v1.DeclareQueueResponse
+	42, // 78: ackgate.v1.GatewayService.GetQueue:output_type -> ackgate.v1.GetQueueResponse
+	70, // [70:79] is the sub-list for method output_type
+	61, // [61:70] is the sub-list for method input_type
+	61, // [61:61] is the sub-list for extension type_name
+	61, // [61:61] is the sub-list for extension extendee
+	0,  // [0:61] is the sub-list for field type_name
 }
 
 func init() { file_ackgate_v1_gateway_proto_init() }
@@ -3356,8 +3693,8 @@ func file_ackgate_v1_gateway_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ackgate_v1_gateway_proto_rawDesc), len(file_ackgate_v1_gateway_proto_rawDesc)),
-			NumEnums:      5,
-			NumMessages:   38,
+			NumEnums:      6,
+			NumMessages:   41,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -19,14 +19,15 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	GatewayService_Consume_FullMethodName      = "/ackgate.v1.GatewayService/Consume"
-	GatewayService_Lease_FullMethodName        = "/ackgate.v1.GatewayService/Lease"
-	GatewayService_Ack_FullMethodName          = "/ackgate.v1.GatewayService/Ack"
-	GatewayService_Nack_FullMethodName         = "/ackgate.v1.GatewayService/Nack"
-	GatewayService_Extend_FullMethodName       = "/ackgate.v1.GatewayService/Extend"
-	GatewayService_Publish_FullMethodName      = "/ackgate.v1.GatewayService/Publish"
-	GatewayService_DeclareQueue_FullMethodName = "/ackgate.v1.GatewayService/DeclareQueue"
-	GatewayService_GetQueue_FullMethodName     = "/ackgate.v1.GatewayService/GetQueue"
+	GatewayService_Consume_FullMethodName         = "/ackgate.v1.GatewayService/Consume"
+	GatewayService_Lease_FullMethodName           = "/ackgate.v1.GatewayService/Lease"
+	GatewayService_Ack_FullMethodName             = "/ackgate.v1.GatewayService/Ack"
+	GatewayService_Nack_FullMethodName            = "/ackgate.v1.GatewayService/Nack"
+	GatewayService_Extend_FullMethodName          = "/ackgate.v1.GatewayService/Extend"
+	GatewayService_Publish_FullMethodName         = "/ackgate.v1.GatewayService/Publish"
+	GatewayService_CancelScheduled_FullMethodName = "/ackgate.v1.GatewayService/CancelScheduled"
+	GatewayService_DeclareQueue_FullMethodName    = "/ackgate.v1.GatewayService/DeclareQueue"
+	GatewayService_GetQueue_FullMethodName        = "/ackgate.v1.GatewayService/GetQueue"
 )
 
 // GatewayServiceClient is the client API for GatewayService service.
@@ -51,6 +52,8 @@ type GatewayServiceClient interface {
 	Extend(ctx context.Context, in *ExtendRequest, opts ...grpc.CallOption) (*ExtendResponse, error)
 	// Publishes in order, and answers once the broker has confirmed each message.
 	Publish(ctx context.Context, in *PublishRequest, opts ...grpc.CallOption) (*PublishResponse, error)
+	// Calls off messages that were published with `delay` or `deliver_at`.
+	CancelScheduled(ctx context.Context, in *CancelScheduledRequest, opts ...grpc.CallOption) (*CancelScheduledResponse, error)
 	// Makes sure that a durable queue and its bindings exist.
 	DeclareQueue(ctx context.Context, in *DeclareQueueRequest, opts ...grpc.CallOption) (*DeclareQueueResponse, error)
 	// Counts a queue's messages.
@@ -128,6 +131,16 @@ func (c *gatewayServiceClient) Publish(ctx context.Context, in *PublishRequest, 
 	return out, nil
 }
 
+func (c *gatewayServiceClient) CancelScheduled(ctx context.Context, in *CancelScheduledRequest, opts ...grpc.CallOption) (*CancelScheduledResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(CancelScheduledResponse)
+	err := c.cc.Invoke(ctx, GatewayService_CancelScheduled_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *gatewayServiceClient) DeclareQueue(ctx context.Context, in *DeclareQueueRequest, opts ...grpc.CallOption) (*DeclareQueueResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(DeclareQueueResponse)
@@ -170,6 +183,8 @@ type GatewayServiceServer interface {
 	Extend(context.Context, *ExtendRequest) (*ExtendResponse, error)
 	// Publishes in order, and answers once the broker has confirmed each message.
 	Publish(context.Context, *PublishRequest) (*PublishResponse, error)
+	// Calls off messages that were published with `delay` or `deliver_at`.
+	CancelScheduled(context.Context, *CancelScheduledRequest) (*CancelScheduledResponse, error)
 	// Makes sure that a durable queue and its bindings exist.
 	DeclareQueue(context.Context, *DeclareQueueRequest) (*DeclareQueueResponse, error)
 	// Counts a queue's messages.
@@ -201,6 +216,9 @@ func (UnimplementedGatewayServiceServer) Extend(context.Context, *ExtendRequest)
 }
 func (UnimplementedGatewayServiceServer) Publish(context.Context, *PublishRequest) (*PublishResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Publish not implemented")
+}
+func (UnimplementedGatewayServiceServer) CancelScheduled(context.Context, *CancelScheduledRequest) (*CancelScheduledResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method CancelScheduled not implemented")
 }
 func (UnimplementedGatewayServiceServer) DeclareQueue(context.Context, *DeclareQueueRequest) (*DeclareQueueResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method DeclareQueue not implemented")
@@ -326,6 +344,24 @@ func _GatewayService_Publish_Handler(srv interface{}, ctx context.Context, dec f
 	return interceptor(ctx, in, info, handler)
 }
 
+func _GatewayService_CancelScheduled_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(CancelScheduledRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(GatewayServiceServer).CancelScheduled(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: GatewayService_CancelScheduled_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(GatewayServiceServer).CancelScheduled(ctx, req.(*CancelScheduledRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _GatewayService_DeclareQueue_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(DeclareQueueRequest)
 	if err := dec(in); err != nil {
@@ -388,6 +424,10 @@ var GatewayService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Publish",
 			Handler:    _GatewayService_Publish_Handler,
+		},
+		{
+			MethodName: "CancelScheduled",
+			Handler:    _GatewayService_CancelScheduled_Handler,
 		},
 		{
 			MethodName: "DeclareQueue",

@@ -62,7 +62,7 @@ func run(addresses, queue, recordFile string, nextQueues []string) error {
 			return context.Cause(ctx)
 		}
 		for _, next := range nextQueues {
-			if _, err := client.Publish(ctx, ackgate.Publication{RoutingKey: next, Body: m.Body, MessageID: m.MessageID}); err != nil {
+			if err := m.PublishOnAck(ackgate.Publication{RoutingKey: next, Body: m.Body, MessageID: m.MessageID}); err != nil {
 				return err
 			}
 		}

@@ -81,6 +81,10 @@ func begin(c command) (rest func() (fields, error)) {
 	case "finish":
 		finisher, _ := finishers.Load(c.LeaseID)
 		finisher.(chan command) <- c
+	case "publish_on_ack":
+		for i := 0; i < len(c.Messages) && err == nil; i++ {
+			err = lookUp(c).PublishOnAck(c.Messages[i].publication())
+		}
 	case "settle":
 		settlement := settle(c)
 		return func() (fields, error) {
@@ -171,12 +175,17 @@ func consume(c command) (wait func() error) {
 		if c.Auto {
 			return nil
 		}
-		select {
-		case finish := <-finisher:
-			return failure(finish)
-		case <-ctx.Done():
-			emit("revoked", fields{"lease_id": batch[0].LeaseID})
-			return failure(<-finisher)
+		for revoked, stopping := ctx.Done(), batch[0].Stopping(); ; {
+			select {
+			case finish := <-finisher:
+				return failure(finish)
+			case <-revoked:
+				revoked = nil
+				emit("revoked", fields{"lease_id": batch[0].LeaseID})
+			case <-stopping:
+				stopping = nil
+				emit("stopping", fields{"lease_id": batch[0].LeaseID})
+			}
 		}
 	}
 	switch c.Mode {
@@ -200,19 +209,26 @@ func consume(c command) (wait func() error) {
 }
 
 func failure(c command) error {
-	return map[ackgate.Action]error{
+	err := map[ackgate.Action]error{
+		ackgate.ActionSnooze:  ackgate.Snooze(c.Delay.duration()),
 		ackgate.ActionRetry:   ackgate.Retry(c.Reason, c.Delay.duration()),
 		ackgate.ActionReject:  ackgate.Reject(c.Reason),
 		ackgate.ActionRequeue: ackgate.ErrRequeue,
 		ackgate.ActionDiscard: ackgate.ErrDiscard,
 		"fail":                errors.New(c.Reason),
 	}[c.Action]
+	if c.Checkpoint != nil {
+		return ackgate.WithCheckpoint(err, c.Checkpoint)
+	}
+	return err
 }
 
 func settle(c command) *ackgate.Settlement {
 	switch m := lookUp(c); c.Action {
 	case ackgate.ActionRetry:
 		return m.Retry(c.Reason, c.Delay.duration())
+	case ackgate.ActionSnooze:
+		return m.Snooze(c.Delay.duration())
 	case ackgate.ActionReject:
 		return m.Reject(c.Reason)
 	case ackgate.ActionRequeue:
@@ -238,6 +254,15 @@ func call(ctx context.Context, c command) (fields, error) {
 	case "extend":
 		outcome, err := lookUp(c).Extend(ctx, c.LeaseDuration.duration())
 		return fields{"outcome": outcome}, err
+	case "save_checkpoint":
+		return nil, lookUp(c).SaveCheckpoint(ctx, c.Checkpoint)
+	case "cancel_scheduled":
+		if len(c.MessageIDs) == 1 {
+			outcome, err := client.CancelScheduled(ctx, c.RoutingKey, c.MessageIDs[0], ackgate.WithExchange(c.Exchange))
+			return fields{"outcomes": []ackgate.CancelOutcome{outcome}}, err
+		}
+		outcomes, err := client.CancelScheduledBatch(ctx, c.RoutingKey, c.MessageIDs, ackgate.WithExchange(c.Exchange))
+		return fields{"outcomes": outcomes}, err
 	case "publish":
 		return publish(ctx, c)
 	case "declare_queue":

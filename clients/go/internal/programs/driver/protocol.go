@@ -38,7 +38,11 @@ type command struct {
 	Action          ackgate.Action
 	Reason          string
 	Delay           seconds
-	MaxMessages     int `json:"max_messages"`
+	Checkpoint      []byte
+	Exchange        string
+	RoutingKey      string   `json:"routing_key"`
+	MessageIDs      []string `json:"message_ids"`
+	MaxMessages     int      `json:"max_messages"`
 	Wait            seconds
 	Messages        []message
 	AllowUnroutable bool `json:"allow_unroutable"`
@@ -76,6 +80,8 @@ type message struct {
 	TTL             *seconds `json:"ttl,omitempty"`
 	Transient       bool     `json:"transient"`
 	Headers         table    `json:"headers"`
+	Delay           seconds  `json:"delay,omitempty"`
+	DeliverAt       seconds  `json:"deliver_at,omitempty"`
 
 	LeaseID     string          `json:"lease_id"`
 	Queue       string          `json:"queue"`
@@ -84,6 +90,8 @@ type message struct {
 	LastFailure string          `json:"last_failure"`
 	DedupKey    string          `json:"dedup_key"`
 	OrderKey    string          `json:"order_key"`
+	Checkpoint  []byte          `json:"checkpoint,omitempty"`
+	Fence       int64           `json:"fence"`
 	JSON        json.RawMessage `json:"json,omitempty"`
 }
 
@@ -92,7 +100,10 @@ func (m message) publication() ackgate.Publication {
 		Body: m.Body, Exchange: m.Exchange, RoutingKey: m.RoutingKey, MessageID: m.MessageID,
 		CorrelationID: m.CorrelationID, ContentType: m.ContentType, ContentEncoding: m.ContentEncoding,
 		Type: m.Type, ReplyTo: m.ReplyTo, AppID: m.AppID, UserID: m.UserID,
-		Priority: m.Priority, Transient: m.Transient, Headers: m.Headers.native(),
+		Priority: m.Priority, Transient: m.Transient, Headers: m.Headers.native(), Delay: m.Delay.duration(),
+	}
+	if m.DeliverAt != 0 {
+		p.DeliverAt = time.Unix(0, 0).Add(m.DeliverAt.duration())
 	}
 	if m.JSON != nil {
 		p.JSON = m.JSON
@@ -114,6 +125,7 @@ func describe(m *ackgate.Message) message {
 		Priority: m.Priority, Transient: m.Transient, Headers: tagAll(m.Headers),
 		LeaseID: m.LeaseID, Queue: m.Queue, Attempt: m.Attempt, Redelivered: m.Redelivered,
 		LastFailure: m.LastFailure, DedupKey: m.DedupKey, OrderKey: m.OrderKey,
+		Checkpoint: m.Checkpoint, Fence: m.Fence,
 	}
 	if !m.Timestamp.IsZero() {
 		out.Timestamp = new(m.Timestamp.Unix())
