@@ -24,7 +24,7 @@ public final class DemoWorker {
             }
             Thread.sleep(order.path("work_ms").asLong());
             if (args.length > 3) {
-              client.publish(
+              message.publishOnAck(
                   Publication.toQueue(args[3]).body(message.body()).messageId(message.messageId()));
             }
             record.write((order.get("id").asText() + "\n").getBytes(StandardCharsets.UTF_8));

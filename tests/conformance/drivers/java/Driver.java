@@ -17,6 +17,7 @@ import io.ackgate.PublishOption;
 import io.ackgate.Reject;
 import io.ackgate.Requeue;
 import io.ackgate.Retry;
+import io.ackgate.Snooze;
 import java.io.BufferedReader;
 import java.io.InputStreamReader;
 import java.io.PrintWriter;
@@ -31,6 +32,8 @@ import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.ExecutionException;
 import java.util.concurrent.Executors;
+import java.util.concurrent.TimeUnit;
+import java.util.concurrent.TimeoutException;
 
 /** Steers the library by the protocol of tests/conformance/README.md. */
 public final class Driver {
@@ -80,6 +83,20 @@ public final class Driver {
         case "finish" -> now(() -> finishOf(command.get("lease_id").asText()).complete(command));
         case "settle" -> outcome(settle(command));
         case "extend" -> outcome(extend(message(command), command));
+        case "save_checkpoint" ->
+            () -> {
+              message(command).saveCheckpoint(Wire.checkpoint(command).orElse(new byte[0]));
+              return Map.of();
+            };
+        case "publish_on_ack" ->
+            now(
+                () ->
+                    command
+                        .get("messages")
+                        .valueStream()
+                        .map(Wire::publication)
+                        .forEach(message(command)::publishOnAck));
+        case "cancel_scheduled" -> () -> cancelScheduled(command);
         case "lease" -> () -> lease(command);
         case "publish" -> () -> publish(command);
         case "declare_queue" -> () -> declareQueue(command);
@@ -200,25 +217,42 @@ public final class Driver {
     if (auto) {
       return;
     }
-    var leaseId = batch.get(0).leaseId();
-    try {
-      finishOf(leaseId).get();
-    } catch (InterruptedException revoked) {
-      emit("revoked", Map.of("lease_id", leaseId));
-    }
-    var finish = finishOf(leaseId).join();
+    var finish = awaitFinish(batch.get(0));
+    var delay = Wire.duration(finish, "delay").orElse(null);
+    var checkpoint = Wire.checkpoint(finish).orElse(null);
     var reason = finish.path("reason").asText();
     switch (finish.get("action").asText()) {
       case "ack" -> {}
-      case "retry" -> throw new Retry(reason, Wire.duration(finish, "delay").orElse(null));
+      case "retry" ->
+          throw checkpoint == null
+              ? new Retry(reason, delay)
+              : new Retry(reason, delay, checkpoint);
+      case "snooze" -> throw checkpoint == null ? new Snooze(delay) : new Snooze(delay, checkpoint);
       case "reject" -> throw new Reject(reason);
-      case "requeue" -> throw new Requeue();
+      case "requeue" -> throw checkpoint == null ? new Requeue() : new Requeue(checkpoint);
       case "discard" -> throw new Discard();
       case "exit" -> {
         Runtime.getRuntime().addShutdownHook(new Thread(client::close));
         System.exit(3);
       }
       default -> throw new Exception(reason);
+    }
+  }
+
+  /** Polls {@code isStopping}, as a handler does between the steps of its work. */
+  private JsonNode awaitFinish(Message message) throws ExecutionException {
+    var subject = Map.of("lease_id", message.leaseId());
+    for (boolean stopping = false; ; ) {
+      try {
+        return finishOf(message.leaseId()).get(20, TimeUnit.MILLISECONDS);
+      } catch (InterruptedException revoked) {
+        emit("revoked", subject);
+      } catch (TimeoutException unfinished) {
+        if (!stopping && message.isStopping()) {
+          stopping = true;
+          emit("stopping", subject);
+        }
+      }
     }
   }
 
@@ -238,11 +272,19 @@ public final class Driver {
   private CompletableFuture<Outcome> settle(JsonNode command) {
     var message = message(command);
     var reason = command.path("reason").asText();
+    var delay = Wire.duration(command, "delay").orElse(null);
+    var checkpoint = Wire.checkpoint(command).orElse(null);
     return switch (command.get("action").asText()) {
       case "ack" -> message.ack();
-      case "retry" -> message.retry(reason, Wire.duration(command, "delay").orElse(null));
+      case "retry" ->
+          checkpoint == null
+              ? message.retry(reason, delay)
+              : message.retry(reason, delay, checkpoint);
+      case "snooze" ->
+          checkpoint == null ? message.snooze(delay) : message.snooze(delay, checkpoint);
       case "reject" -> message.reject(reason);
-      case "requeue" -> message.requeue();
+      case "requeue" ->
+          checkpoint == null ? message.requeue() : message.requeueWithCheckpoint(checkpoint);
       default -> message.discard();
     };
   }
@@ -277,6 +319,17 @@ public final class Driver {
     }
     return Map.of(
         "message_ids", all.size() == 1 ? List.of(client.publish(all.get(0))) : client.publish(all));
+  }
+
+  private Map<String, ?> cancelScheduled(JsonNode command) throws InterruptedException {
+    var exchange = command.path("exchange").asText();
+    var routingKey = command.path("routing_key").asText();
+    var ids = command.get("message_ids").valueStream().map(JsonNode::asText).toList();
+    var outcomes =
+        ids.size() == 1
+            ? List.of(client.cancelScheduled(routingKey, ids.get(0), exchange))
+            : client.cancelScheduled(routingKey, ids, exchange);
+    return Map.of("outcomes", outcomes.stream().map(Wire::name).toList());
   }
 
   private Map<String, ?> getQueue(JsonNode command) throws InterruptedException {

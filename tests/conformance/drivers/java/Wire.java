@@ -31,6 +31,10 @@ final class Wire {
     return Duration.ofMillis(Math.round(seconds.asDouble() * 1000));
   }
 
+  static Optional<byte[]> checkpoint(JsonNode command) {
+    return field(command, "checkpoint").map(text -> Base64.getDecoder().decode(text.asText()));
+  }
+
   static String name(Enum<?> constant) {
     return constant.name().toLowerCase(Locale.ROOT);
   }
@@ -52,6 +56,10 @@ final class Wire {
     field(json, "priority").ifPresent(priority -> publication.priority(priority.asInt()));
     field(json, "timestamp").ifPresent(timestamp -> publication.timestamp(timestamp.asLong()));
     duration(json, "ttl").ifPresent(publication::ttl);
+    duration(json, "delay").ifPresent(publication::delay);
+    field(json, "deliver_at")
+        .ifPresent(
+            at -> publication.deliverAt(Instant.EPOCH.plusNanos(Math.round(at.asDouble() * 1e9))));
     return json.path("transient").asBoolean() ? publication.asTransient() : publication;
   }
 
@@ -92,6 +100,10 @@ final class Wire {
     json.put("last_failure", message.lastFailure());
     json.put("dedup_key", message.dedupKey());
     json.put("order_key", message.orderKey());
+    json.put("fence", message.fence());
+    if (message.checkpoint().length > 0) {
+      json.put("checkpoint", Base64.getEncoder().encodeToString(message.checkpoint()));
+    }
     if (message.contentType().equals("application/json")) {
       try {
         json.put("json", message.json());

@@ -1,11 +1,13 @@
 package io.ackgate;
 
+import io.ackgate.v1.CancelScheduledRequest;
 import io.ackgate.v1.DeclareQueueRequest;
 import io.ackgate.v1.GatewayServiceGrpc;
 import io.ackgate.v1.GetQueueRequest;
 import io.ackgate.v1.LeaseRequest;
 import io.grpc.MethodDescriptor;
 import java.time.Duration;
+import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
 import java.util.Set;
@@ -26,6 +28,8 @@ import java.util.function.Supplier;
  * <p>Calls try the addresses in turn until the timeout, and fail with {@link AckgateException}.
  */
 public final class Ackgate implements AutoCloseable {
+  private static final int MAX_CANCEL_IDS = 10_000;
+
   private final Gateways gateways;
   private final String clientId;
   private final Duration timeout;
@@ -78,6 +82,41 @@ public final class Ackgate implements AutoCloseable {
   public List<String> publish(List<Publication> publications, PublishOption... options)
       throws InterruptedException {
     return new Publisher(publications, options).publish(gateways, timeout);
+  }
+
+  /** Cancels a message that was scheduled on the default exchange. It is safe to repeat. */
+  public CancelOutcome cancelScheduled(String routingKey, String messageId)
+      throws InterruptedException {
+    return cancelScheduled(routingKey, messageId, "");
+  }
+
+  /** The same, for a message that was scheduled on this exchange. */
+  public CancelOutcome cancelScheduled(String routingKey, String messageId, String exchange)
+      throws InterruptedException {
+    return cancelScheduled(routingKey, List.of(messageId), exchange).get(0);
+  }
+
+  /** Cancels any number of messages on the default exchange, and returns an outcome for each. */
+  public List<CancelOutcome> cancelScheduled(String routingKey, List<String> messageIds)
+      throws InterruptedException {
+    return cancelScheduled(routingKey, messageIds, "");
+  }
+
+  /** The same, for messages that were scheduled on this exchange. */
+  public List<CancelOutcome> cancelScheduled(
+      String routingKey, List<String> messageIds, String exchange) throws InterruptedException {
+    var outcomes = new ArrayList<CancelOutcome>();
+    for (int from = 0; from < messageIds.size(); from += MAX_CANCEL_IDS) {
+      var ids = messageIds.subList(from, Math.min(from + MAX_CANCEL_IDS, messageIds.size()));
+      var request =
+          CancelScheduledRequest.newBuilder()
+              .setExchange(exchange)
+              .setRoutingKey(routingKey)
+              .addAllMessageIds(ids);
+      var answer = call(GatewayServiceGrpc.getCancelScheduledMethod(), request.build());
+      answer.getResultsList().forEach(result -> outcomes.add(CancelOutcome.of(result)));
+    }
+    return List.copyOf(outcomes);
   }
 
   /** Leases messages for the queue's default time. */

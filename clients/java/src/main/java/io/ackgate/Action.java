@@ -11,5 +11,7 @@ public enum Action {
   /** It goes back, with no attempt counted. */
   REQUEUE,
   /** It is thrown away. */
-  DISCARD
+  DISCARD,
+  /** It comes again after a delay, with no attempt counted. */
+  SNOOZE
 }

@@ -29,6 +29,9 @@ final class ConsumerTask implements LeaseManager.Listener {
 
   private final ConsumerOptions options;
 
+  /** What handlers see. It is set after the pause is asked for, since they may requeue at once. */
+  private volatile boolean stopping;
+
   // Only the loop uses these.
   private final LeaseManager leases;
   private final Subscriber subscriber;
@@ -74,6 +77,7 @@ final class ConsumerTask implements LeaseManager.Listener {
   void stop() {
     dispatcher.close();
     loop.execute(this::awaitHandlers);
+    stopping = true;
   }
 
   // ---- LeaseManager.Listener
@@ -120,12 +124,18 @@ final class ConsumerTask implements LeaseManager.Listener {
     }
   }
 
+  @Override
+  public boolean isStopping() {
+    return stopping;
+  }
+
   // ---- Stopping
 
   private void awaitHandlers() {
     if (phase == Phase.RUNNING) {
       phase = Phase.AWAITING_HANDLERS;
       subscriber.stop();
+      stopping = true;
       dispatcher.requeueWaiting(lease -> true);
       failExitingHandlers();
       phaseTimeout.set(options.stopTimeout(), this::awaitAnswers);

@@ -1,5 +1,6 @@
 package io.ackgate;
 
+import com.google.protobuf.ByteString;
 import java.util.Arrays;
 import java.util.List;
 import java.util.Objects;
@@ -10,6 +11,9 @@ final class HandlerCall {
 
   /** Set only while the handler runs, so that no interrupt reaches the thread's next task. */
   private Thread thread;
+
+  /** The checkpoint that the handler's exception carries, or null. */
+  private ByteString checkpoint;
 
   HandlerCall(List<Lease> leases) {
     this.leases = leases;
@@ -25,8 +29,8 @@ final class HandlerCall {
     var settlement = call(handler);
     for (var lease : leases) {
       // After a lease has ended, an ack still marks its key as done, but a nack does nothing.
-      if (settlement == Settlement.ACK || !lease.isRevoked() || lease.isRevokedByStop()) {
-        lease.settle(settlement);
+      if (settlement == Settlement.ACK || !lease.isLost()) {
+        lease.settle(settlement, checkpoint);
       }
     }
   }
@@ -63,6 +67,11 @@ final class HandlerCall {
       if (!chosen.settlement.reason().isEmpty()) {
         Log.warn(
             subject() + ": " + chosen.settlement.action() + " " + Log.quote(chosen.getMessage()));
+      }
+      if (leases.size() == 1) {
+        checkpoint = chosen.checkpoint;
+      } else if (chosen.checkpoint != null) {
+        Log.warn(subject() + ": the checkpoint is left out, since it cannot belong to a batch");
       }
       return chosen.settlement;
     }

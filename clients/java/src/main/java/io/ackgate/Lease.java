@@ -1,7 +1,9 @@
 package io.ackgate;
 
+import com.google.protobuf.ByteString;
 import io.ackgate.v1.Delivery;
 import io.grpc.Deadline;
+import java.util.List;
 import java.util.Locale;
 import java.util.concurrent.CompletableFuture;
 
@@ -25,6 +27,15 @@ final class Lease {
   /** The handler's call, once there is one. */
   volatile HandlerCall call;
 
+  /** Null until a checkpoint has been saved under this lease. */
+  volatile ByteString savedCheckpoint;
+
+  // These stay null unless they are used. They are set before the settlement, under the lock.
+  private CompletableFuture<Void> lastSave;
+  private FollowUps followUps;
+  private ByteString nackCheckpoint;
+
+  private volatile boolean ackReplaced;
   private volatile Settlement settlement;
   private volatile boolean revoked;
   private volatile boolean revokedByStop;
@@ -51,6 +62,11 @@ final class Lease {
     return revokedByStop;
   }
 
+  /** Whether it is known to have ended. */
+  boolean isLost() {
+    return revoked && !revokedByStop;
+  }
+
   /** Whether it is neither settled nor revoked. */
   boolean isActive() {
     return settlement == null && !revoked;
@@ -64,13 +80,74 @@ final class Lease {
     }
   }
 
+  /** Puts a save last in line. Returns the end of the one before it. */
+  synchronized CompletableFuture<Void> queueSave(CompletableFuture<Void> ended) {
+    checkUnsettled();
+    var previous = lastSave;
+    lastSave = ended;
+    return previous == null ? CompletableFuture.completedFuture(null) : previous;
+  }
+
+  /** The end of the saves that its settlement must wait for, or null if there are none. */
+  CompletableFuture<Void> pendingSave() {
+    return lastSave == null || lastSave.isDone() ? null : lastSave;
+  }
+
+  synchronized void addFollowUp(Publication publication) {
+    checkUnsettled();
+    if (followUps == null) {
+      followUps = new FollowUps();
+    }
+    followUps.add(publication);
+  }
+
+  /** What its settlement publishes, which is nothing for a nack. */
+  List<io.ackgate.v1.Publication> followUps() {
+    return settlement == Settlement.ACK && followUps != null ? followUps.publications : List.of();
+  }
+
+  /** The checkpoint that goes with its nack, or null. */
+  ByteString nackCheckpoint() {
+    return nackCheckpoint;
+  }
+
+  /** Replaces its ack with a retry, since an ack must never go without its follow-ups. */
+  void refuseFollowUps(AckgateException error) {
+    var reason = "the gateway refused a follow-up: " + error.getMessage();
+    Log.warn(message + " fails its attempt: " + Log.quote(reason));
+    ackReplaced = true;
+    settlement = new Settlement(Action.RETRY, reason, null);
+  }
+
+  /** The outcome as the user sees it. An ack that was replaced with a retry did not take effect. */
+  CompletableFuture<Outcome> result() {
+    return outcome.thenApply(answer -> ackReplaced && answer == Outcome.OK ? Outcome.GONE : answer);
+  }
+
+  private void checkUnsettled() {
+    if (settlement != null) {
+      throw new IllegalStateException(message + " is already settled");
+    }
+  }
+
   void settle(Settlement first) {
+    settle(first, null);
+  }
+
+  void settle(Settlement first, ByteString checkpoint) {
+    if (checkpoint != null && message.dedupKey().isEmpty()) {
+      Log.warn(message + " has no de-duplication key, so its checkpoint is left out");
+      checkpoint = null;
+    }
     synchronized (this) {
       if (settlement != null) {
         return;
       }
+      nackCheckpoint = checkpoint;
       // The handler failed because it was told to stop, so no attempt is counted.
-      settlement = revokedByStop && first != Settlement.ACK ? Settlement.REQUEUE : first;
+      boolean requeues =
+          revokedByStop && first != Settlement.ACK && first.action() != Action.SNOOZE;
+      settlement = requeues ? Settlement.REQUEUE : first;
     }
     owner.settle(this);
     watcher.run();

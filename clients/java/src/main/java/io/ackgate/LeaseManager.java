@@ -1,5 +1,6 @@
 package io.ackgate;
 
+import com.google.protobuf.ByteString;
 import io.ackgate.v1.Delivery;
 import io.ackgate.v1.LeaseResult;
 import java.time.Duration;
@@ -11,7 +12,7 @@ import java.util.concurrent.CompletableFuture;
 
 /**
  * Renews and settles a consumer's leases: on their own stream, or by unary calls once it has ended.
- * Apart from {@link #settle} and {@link #extend}, only the loop uses it.
+ * Apart from what {@link LeaseOwner} declares, only the loop uses it.
  */
 final class LeaseManager implements LeaseOwner, RetryTask {
   interface Listener {
@@ -23,14 +24,19 @@ final class LeaseManager implements LeaseOwner, RetryTask {
 
     /** Called when answers may have arrived, so that a stop can check whether it is finished. */
     void progressed();
+
+    /** Called from any thread. */
+    boolean isStopping();
   }
 
   private final String queue;
+  private final EventLoop loop;
   private final UnaryLeaseManager unaryLeases;
   private final Listener listener;
   private final Outbox outbox;
   private final UnaryRetrier settler;
   private final Renewal renewal;
+  private final KnownRoutes routes = new KnownRoutes();
   private boolean closed;
 
   LeaseManager(
@@ -40,6 +46,7 @@ final class LeaseManager implements LeaseOwner, RetryTask {
       ConsumerOptions options,
       Listener listener) {
     queue = options.subscribe().getQueue();
+    this.loop = loop;
     this.unaryLeases = unaryLeases;
     this.listener = listener;
     outbox = new Outbox(loop, this::send);
@@ -70,7 +77,11 @@ final class LeaseManager implements LeaseOwner, RetryTask {
 
   /** Takes a stream's answer. Unavailable results are retried by unary calls. */
   void answered(Request request, List<LeaseResult> results) {
-    request.match(results, request.proto().hasExtend() ? renewal::answered : this::answered);
+    if (request.saved() != null) {
+      request.saved().complete(Outcome.of(results.get(0)));
+    } else {
+      request.match(results, request.proto().hasExtend() ? renewal::answered : this::answered);
+    }
   }
 
   /** Moves the stream's leases to unary calls, and renews them before the linger ends. */
@@ -84,10 +95,10 @@ final class LeaseManager implements LeaseOwner, RetryTask {
     settler.whenTried(task);
   }
 
-  /** Sends the settlements that have gathered. Returns whether no unary call awaits an answer. */
+  /** Sends the settlements that have gathered. Returns whether none awaits a save or a call. */
   boolean flush() {
     outbox.flush();
-    return settler.isEmpty();
+    return settler.isEmpty() && !outbox.awaitsSaves();
   }
 
   void revoke(List<Lease> leases, String why) {
@@ -107,6 +118,7 @@ final class LeaseManager implements LeaseOwner, RetryTask {
   void close() {
     closed = true;
     renewal.stop();
+    outbox.abandon().forEach(lease -> lease.answer(Outcome.UNAVAILABLE));
     settler.abandon().forEach(lease -> lease.answer(Outcome.UNAVAILABLE));
   }
 
@@ -117,7 +129,11 @@ final class LeaseManager implements LeaseOwner, RetryTask {
     }
     var byStream = new HashMap<Stream, List<Lease>>();
     for (var lease : settled) {
-      byStream.computeIfAbsent(lease.stream, unused -> new ArrayList<>()).add(lease);
+      if (routes.hasAllOf(lease)) {
+        byStream.computeIfAbsent(lease.stream, unused -> new ArrayList<>()).add(lease);
+      } else {
+        settler.send(List.of(lease));
+      }
     }
     byStream.forEach(
         (stream, leases) -> {
@@ -130,6 +146,9 @@ final class LeaseManager implements LeaseOwner, RetryTask {
   }
 
   private void complete(Lease lease, Outcome outcome) {
+    if (outcome == Outcome.OK) {
+      routes.addAllOf(lease);
+    }
     renewal.release(lease);
     lease.answer(outcome);
   }
@@ -144,6 +163,47 @@ final class LeaseManager implements LeaseOwner, RetryTask {
   @Override
   public CompletableFuture<Outcome> extend(Lease lease, Duration duration) {
     return unaryLeases.extend(lease, duration);
+  }
+
+  /** Tries the lease's stream, and then unary calls for as long as the lease is held. */
+  @Override
+  public CompletableFuture<Outcome> save(Lease lease, ByteString checkpoint) {
+    var request = Request.save(lease, checkpoint);
+    var answer =
+        request
+            .saved()
+            .thenCompose(
+                outcome ->
+                    outcome == Outcome.UNAVAILABLE
+                        ? unaryLeases.repeat(request, () -> closed || !renewal.isWanted(lease))
+                        : CompletableFuture.completedFuture(outcome));
+    // In a later turn of the loop, so that the handler has the answer before it is interrupted.
+    answer.thenAcceptAsync(
+        outcome -> {
+          if (outcome == Outcome.GONE || outcome == Outcome.INVALID) {
+            revoke(List.of(lease), "it was gone when a checkpoint was saved");
+          }
+        },
+        loop);
+    loop.execute(
+        () -> {
+          if (lease.stream.isOpen()) {
+            lease.stream.send(request);
+          } else {
+            request.saved().complete(Outcome.UNAVAILABLE);
+          }
+        });
+    return answer;
+  }
+
+  @Override
+  public boolean isStopping() {
+    return listener.isStopping();
+  }
+
+  @Override
+  public void checkMayWait() {
+    loop.checkMayWait();
   }
 
   @Override

@@ -1,5 +1,6 @@
 package io.ackgate;
 
+import com.google.protobuf.ByteString;
 import java.time.Duration;
 import java.util.concurrent.CompletableFuture;
 
@@ -10,6 +11,16 @@ interface LeaseOwner {
 
   /** A null duration is the lease's own length. */
   CompletableFuture<Outcome> extend(Lease lease, Duration duration);
+
+  /** Completes only when no try is under way. It fails only with an {@link AckgateException}. */
+  CompletableFuture<Outcome> save(Lease lease, ByteString checkpoint);
+
+  default boolean isStopping() {
+    return false;
+  }
+
+  /** Throws if the caller's thread must not wait for an answer. */
+  default void checkMayWait() {}
 
   /** Called with the outcome of the lease's settlement, before its future completes. */
   default void completed(Lease lease, Outcome outcome) {}

@@ -1,10 +1,13 @@
 package io.ackgate;
 
 import com.fasterxml.jackson.databind.JsonNode;
+import com.google.protobuf.ByteString;
 import io.ackgate.v1.Delivery;
 import java.io.IOException;
+import java.nio.charset.StandardCharsets;
 import java.time.Duration;
 import java.util.Map;
+import java.util.Objects;
 import java.util.Optional;
 import java.util.OptionalInt;
 import java.util.OptionalLong;
@@ -156,6 +159,28 @@ public final class Message {
     return delivery.getOrderKey();
   }
 
+  /** A copy of the progress that was last saved, in this delivery or an earlier one. Or empty. */
+  public byte[] checkpoint() {
+    return lastCheckpoint().toByteArray();
+  }
+
+  /** The {@link #checkpoint}, read as UTF-8. */
+  public String checkpointText() {
+    return lastCheckpoint().toStringUtf8();
+  }
+
+  private ByteString lastCheckpoint() {
+    return Objects.requireNonNullElse(lease.savedCheckpoint, delivery.getCheckpoint());
+  }
+
+  /**
+   * Grows with each delivery of a {@link #dedupKey}, so that a database can refuse a worker that
+   * has been replaced. 0 if there is none.
+   */
+  public long fence() {
+    return delivery.getFence();
+  }
+
   /** Names this delivery to the gateway. */
   public String leaseId() {
     return delivery.getLeaseId();
@@ -166,7 +191,47 @@ public final class Message {
     return lease.isRevoked();
   }
 
-  /** Reports the work as done. */
+  /**
+   * Whether its consumer has begun to stop. A long job can then throw {@link Requeue} with a
+   * checkpoint. Always false for a message from {@link Ackgate#lease}.
+   */
+  public boolean isStopping() {
+    return lease.owner.isStopping();
+  }
+
+  /**
+   * Saves progress for the message's next delivery, and returns once the gateway has stored it.
+   *
+   * @throws LeaseLostException if the lease has ended, so that the handler must stop
+   * @throws AckgateException if no gateway took it
+   * @throws IllegalArgumentException if it is empty or over 64 KiB
+   * @throws IllegalStateException if the message is settled or has no {@link #dedupKey}
+   */
+  public void saveCheckpoint(byte[] checkpoint) throws InterruptedException {
+    Checkpoints.save(lease, checkpoint);
+  }
+
+  /** The same, for text in UTF-8. */
+  public void saveCheckpoint(String checkpoint) throws InterruptedException {
+    saveCheckpoint(checkpoint.getBytes(StandardCharsets.UTF_8));
+  }
+
+  /**
+   * Adds a follow-up: a message that is published if this message's ack is the one that marks it as
+   * done, and never otherwise. It sends nothing yet, and a nack drops the follow-ups. The gateway
+   * derives a missing ID from the {@link #dedupKey}.
+   *
+   * @throws IllegalArgumentException for a bad field, or more than 100 follow-ups or 1 MiB
+   * @throws IllegalStateException if the message is settled
+   */
+  public void publishOnAck(Publication publication) {
+    lease.addFollowUp(publication);
+  }
+
+  /**
+   * Reports the work as done, and publishes its follow-ups. If the gateway refuses one, the message
+   * is retried instead, and the outcome is {@link Outcome#GONE}.
+   */
   public CompletableFuture<Outcome> ack() {
     return settle(Settlement.ACK);
   }
@@ -176,9 +241,24 @@ public final class Message {
     return retry(reason, null);
   }
 
-  /** Reports a failed attempt, to be retried after at least {@code delay}, up to 24 hours. */
+  /** Reports a failed attempt, to be retried after at least {@code delay}, up to 30 days. */
   public CompletableFuture<Outcome> retry(String reason, Duration delay) {
     return settle(new Settlement(Action.RETRY, reason, delay));
+  }
+
+  /** The same, and saves a checkpoint as {@link #requeueWithCheckpoint} does. */
+  public CompletableFuture<Outcome> retry(String reason, Duration delay, byte[] checkpoint) {
+    return settle(new Settlement(Action.RETRY, reason, delay), checkpoint);
+  }
+
+  /** Brings it back after {@code delay}, up to 30 days, with no attempt counted. */
+  public CompletableFuture<Outcome> snooze(Duration delay) {
+    return settle(new Settlement(Action.SNOOZE, "", delay));
+  }
+
+  /** The same, and saves a checkpoint as {@link #requeueWithCheckpoint} does. */
+  public CompletableFuture<Outcome> snooze(Duration delay, byte[] checkpoint) {
+    return settle(new Settlement(Action.SNOOZE, "", delay), checkpoint);
   }
 
   /** Dead-letters it now. */
@@ -189,6 +269,15 @@ public final class Message {
   /** Gives it back, with no attempt counted. */
   public CompletableFuture<Outcome> requeue() {
     return settle(Settlement.REQUEUE);
+  }
+
+  /**
+   * The same, and saves a checkpoint of 1 byte to 64 KiB. That is left out, with a warning in the
+   * log, if the message has no {@link #dedupKey}.
+   */
+  public CompletableFuture<Outcome> requeueWithCheckpoint(byte[] checkpoint) {
+    // An overload would make message::requeue ambiguous in calls such as ExecutorService.submit.
+    return settle(Settlement.REQUEUE, checkpoint);
   }
 
   /** Throws it away. */
@@ -213,7 +302,12 @@ public final class Message {
         && lease.settlement() != settlement) {
       return CompletableFuture.completedFuture(Outcome.GONE);
     }
-    return lease.outcome.copy();
+    return lease.result();
+  }
+
+  private CompletableFuture<Outcome> settle(Settlement nack, byte[] checkpoint) {
+    lease.settle(nack, Checkpoints.check(checkpoint));
+    return lease.result();
   }
 
   @Override

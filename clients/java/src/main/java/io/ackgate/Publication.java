@@ -4,15 +4,20 @@ import com.fasterxml.jackson.core.JsonProcessingException;
 import com.google.protobuf.ByteString;
 import io.ackgate.v1.AmqpMessage;
 import java.time.Duration;
+import java.time.Instant;
 import java.util.Map;
 import java.util.UUID;
 
 /** A message to publish, and where to. It is persistent by default. */
 public final class Publication {
+  static final Duration MAX_SCHEDULE = Duration.ofDays(366);
+
   private final String exchange;
   private final String routingKey;
   private final AmqpMessage.Builder message = AmqpMessage.newBuilder();
   private boolean allowUnroutable;
+  private Duration delay;
+  private Instant deliverAt;
 
   private Publication(String exchange, String routingKey) {
     this.exchange = exchange;
@@ -137,6 +142,32 @@ public final class Publication {
     return this;
   }
 
+  /**
+   * Schedules the message, up to 366 days ahead. That replaces a scheduled message with the same
+   * exchange, routing key and ID. {@link Ackgate#cancelScheduled(String, String)} cancels it.
+   */
+  public Publication delay(Duration delay) {
+    if (Durations.notNegative("delay", delay).compareTo(MAX_SCHEDULE) > 0) {
+      throw new IllegalArgumentException("delay must be at most 366 days, not " + delay);
+    }
+    refuseBoth(deliverAt);
+    this.delay = delay;
+    return this;
+  }
+
+  /** Schedules the message for a time, instead of a {@link #delay}. A past time means now. */
+  public Publication deliverAt(Instant time) {
+    refuseBoth(delay);
+    deliverAt = time.isBefore(Instant.EPOCH) ? Instant.EPOCH : time;
+    return this;
+  }
+
+  private static void refuseBoth(Object other) {
+    if (other != null) {
+      throw new IllegalArgumentException("set either delay or deliverAt, not both");
+    }
+  }
+
   /** Counts the message as confirmed even if no queue takes it. */
   public Publication allowUnroutable() {
     allowUnroutable = true;
@@ -147,16 +178,38 @@ public final class Publication {
     return allowUnroutable;
   }
 
+  boolean isScheduled() {
+    return delay != null || deliverAt != null;
+  }
+
   /** With no ID of its own, each call gives another message. */
   io.ackgate.v1.Publication toProto() {
     var built = message.build();
     if (built.getMessageId().isEmpty()) {
       built = built.toBuilder().setMessageId(UUID.randomUUID().toString()).build();
     }
-    return io.ackgate.v1.Publication.newBuilder()
-        .setExchange(exchange)
-        .setRoutingKey(routingKey)
-        .setMessage(built)
-        .build();
+    return toProto(built);
+  }
+
+  /** Leaves a missing ID empty. */
+  io.ackgate.v1.Publication toProtoAsGiven() {
+    return toProto(message.build());
+  }
+
+  private io.ackgate.v1.Publication toProto(AmqpMessage built) {
+    var proto =
+        io.ackgate.v1.Publication.newBuilder()
+            .setExchange(exchange)
+            .setRoutingKey(routingKey)
+            .setMessage(built);
+    if (delay != null) {
+      proto.setDelay(Durations.toProto(delay));
+    } else if (deliverAt != null) {
+      proto
+          .getDeliverAtBuilder()
+          .setSeconds(deliverAt.getEpochSecond())
+          .setNanos(deliverAt.getNano());
+    }
+    return proto.build();
   }
 }

@@ -33,6 +33,9 @@ final class Publisher {
     messages = this.publications.stream().map(Publication::toProto).toList();
     results = new PublishResult[messages.size()];
     ordered = List.of(options).contains(PublishOption.ORDERED);
+    if (ordered && this.publications.stream().anyMatch(Publication::isScheduled)) {
+      throw new IllegalArgumentException("an ordered publish cannot have a scheduled message");
+    }
     var unsent = ordered ? PublishOutcome.NOT_SENT : PublishOutcome.UNKNOWN;
     Arrays.setAll(results, index -> result(index, unsent, "it was not sent"));
   }

@@ -11,8 +11,13 @@ public final class Retry extends SettlementException {
     this(reason, null);
   }
 
-  /** Retries after at least {@code delay}, which may be up to 24 hours. */
+  /** Retries after at least {@code delay}, which may be up to 30 days. */
   public Retry(String reason, Duration delay) {
     super(new Settlement(Action.RETRY, reason, delay));
+  }
+
+  /** The same, and saves a checkpoint as {@link Requeue#Requeue(byte[])} does. */
+  public Retry(String reason, Duration delay, byte[] checkpoint) {
+    super(new Settlement(Action.RETRY, reason, delay), Checkpoints.check(checkpoint));
   }
 }

@@ -109,6 +109,11 @@ final class Stream extends ClientCall.Listener<ConsumeResponse> {
     return leases;
   }
 
+  /** Whether an unanswered ack may be why the stream ended with this error. */
+  boolean followUpsRefused(AckgateException error) {
+    return unanswered.values().stream().anyMatch(request -> request.followUpsRefused(error));
+  }
+
   boolean awaitsAnswers() {
     return unansweredFlows > 0
         || unanswered.values().stream().anyMatch(request -> !request.proto().hasExtend());
@@ -210,6 +215,11 @@ final class Stream extends ClientCall.Listener<ConsumeResponse> {
       watchdog.cancel();
       call.cancel("the consumer closed its stream", null);
       listener.ended(this, error);
+      for (var request : unanswered.values()) {
+        if (request.saved() != null) {
+          request.saved().complete(Outcome.UNAVAILABLE);
+        }
+      }
     }
   }
 

@@ -157,6 +157,10 @@ final class Subscriber implements Stream.Listener {
     if (error.code() == Status.Code.NOT_FOUND && options.waitForQueue()) {
       Log.info("waiting for the queue " + stream);
       nextTry.set(backoff.pause(), this::connect);
+    } else if (stream.followUpsRefused(error)) {
+      // Unary calls will show which ack was refused.
+      Log.warn(stream + " refused a follow-up, reconnecting: " + Log.quote(error.getMessage()));
+      nextTry.set(backoff.afterFailure(), this::connect);
     } else if (error.isPermanent()) {
       return false;
     } else if (error.isStopping()) {

@@ -1,11 +1,15 @@
 package io.ackgate;
 
+import com.google.protobuf.ByteString;
 import io.ackgate.v1.Delivery;
+import java.nio.charset.StandardCharsets;
 import java.time.Duration;
+import java.time.Instant;
 import java.util.Arrays;
 import java.util.List;
 import java.util.UUID;
 import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.CopyOnWriteArrayList;
 
 /**
  * A message for unit tests, which needs no gateway.
@@ -16,24 +20,52 @@ import java.util.concurrent.CompletableFuture;
  * }</pre>
  */
 public final class TestMessage {
-  private static final LeaseOwner NO_GATEWAY =
-      new LeaseOwner() {
-        @Override
-        public void settle(Lease lease) {
-          var ended = lease.settlement().action() == Action.ACK ? Outcome.LATE : Outcome.GONE;
-          lease.answer(lease.isRevoked() ? ended : Outcome.OK);
-        }
+  /**
+   * A message that was sent with the ack.
+   *
+   * @param message its address, body and properties
+   * @param delay null unless it was scheduled so
+   * @param deliverAt null unless it was scheduled so
+   */
+  public record FollowUp(Message message, Duration delay, Instant deliverAt) {}
 
-        @Override
-        public CompletableFuture<Outcome> extend(Lease lease, Duration duration) {
-          return CompletableFuture.completedFuture(lease.isActive() ? Outcome.OK : Outcome.GONE);
-        }
-      };
+  /** Answers as a gateway would. */
+  private final class Owner implements LeaseOwner {
+    @Override
+    public void settle(Lease lease) {
+      if (lease.nackCheckpoint() != null && !lease.isRevoked()) {
+        checkpoints.add(lease.nackCheckpoint());
+      }
+      var ended = lease.settlement().action() == Action.ACK ? Outcome.LATE : Outcome.GONE;
+      lease.answer(lease.isRevoked() ? ended : Outcome.OK);
+    }
+
+    @Override
+    public CompletableFuture<Outcome> extend(Lease lease, Duration duration) {
+      return CompletableFuture.completedFuture(lease.isActive() ? Outcome.OK : Outcome.GONE);
+    }
+
+    @Override
+    public CompletableFuture<Outcome> save(Lease lease, ByteString checkpoint) {
+      checkpoints.add(checkpoint);
+      return CompletableFuture.completedFuture(Outcome.OK);
+    }
+
+    @Override
+    public boolean isStopping() {
+      return stopping;
+    }
+  }
 
   final Lease lease;
 
-  private TestMessage(Lease lease) {
-    this.lease = lease;
+  private final Delivery delivery;
+  private final List<ByteString> checkpoints = new CopyOnWriteArrayList<>();
+  private volatile boolean stopping;
+
+  private TestMessage(Delivery.Builder delivery) {
+    this.delivery = delivery.build();
+    lease = new Lease(new Owner(), delivery.getRoutingKey(), this.delivery);
   }
 
   /** The first delivery of this publication, from a queue named as its routing key. */
@@ -50,18 +82,36 @@ public final class TestMessage {
   public static TestMessage of(
       Publication publication, int attempt, String lastFailure, String orderKey) {
     var sent = publication.toProto();
-    var delivery =
-        Delivery.newBuilder()
-            .setLeaseId(UUID.randomUUID().toString())
-            .setMessage(sent.getMessage())
-            .setExchange(sent.getExchange())
-            .setRoutingKey(sent.getRoutingKey())
+    return new TestMessage(
+        deliveryOf(sent)
             .setAttempt(attempt)
             .setRedelivered(attempt > 1)
             .setLastFailure(lastFailure)
             .setOrderKey(orderKey)
-            .setDedupKey(sent.getMessage().getMessageId());
-    return new TestMessage(new Lease(NO_GATEWAY, sent.getRoutingKey(), delivery.build()));
+            .setDedupKey(sent.getMessage().getMessageId()));
+  }
+
+  private static Delivery.Builder deliveryOf(io.ackgate.v1.Publication sent) {
+    return Delivery.newBuilder()
+        .setLeaseId(UUID.randomUUID().toString())
+        .setMessage(sent.getMessage())
+        .setExchange(sent.getExchange())
+        .setRoutingKey(sent.getRoutingKey());
+  }
+
+  /** A new test message with the same content, which arrives with this checkpoint. */
+  public TestMessage withCheckpoint(byte[] checkpoint) {
+    return new TestMessage(delivery.toBuilder().setCheckpoint(ByteString.copyFrom(checkpoint)));
+  }
+
+  /** The same, for text in UTF-8. */
+  public TestMessage withCheckpoint(String checkpoint) {
+    return withCheckpoint(checkpoint.getBytes(StandardCharsets.UTF_8));
+  }
+
+  /** A new test message with the same content, which arrives with this fence. */
+  public TestMessage withFence(long fence) {
+    return new TestMessage(delivery.toBuilder().setFence(fence));
   }
 
   /** Runs a batch handler on this thread, and returns each message's {@link #settlement}. */
@@ -83,6 +133,29 @@ public final class TestMessage {
   /** What the gateway would have been sent, or null if nothing. */
   public Settlement settlement() {
     return lease.settlement();
+  }
+
+  /** The checkpoints that were saved or sent with the nack, oldest first. */
+  public List<byte[]> checkpoints() {
+    return checkpoints.stream().map(ByteString::toByteArray).toList();
+  }
+
+  /** The messages that were sent with the ack. There are none unless it was acked. */
+  public List<FollowUp> followUps() {
+    return lease.followUps().stream().map(TestMessage::followUp).toList();
+  }
+
+  private static FollowUp followUp(io.ackgate.v1.Publication sent) {
+    var at = sent.getDeliverAt();
+    return new FollowUp(
+        new TestMessage(deliveryOf(sent)).message(),
+        sent.hasDelay() ? Durations.fromProto(sent.getDelay()) : null,
+        sent.hasDeliverAt() ? Instant.ofEpochSecond(at.getSeconds(), at.getNanos()) : null);
+  }
+
+  /** Makes {@link Message#isStopping} true. */
+  public void stop() {
+    stopping = true;
   }
 
   /** Revokes the lease, which interrupts a running handler. */

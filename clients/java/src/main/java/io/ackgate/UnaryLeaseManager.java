@@ -1,11 +1,13 @@
 package io.ackgate;
 
+import com.google.protobuf.ByteString;
 import io.ackgate.v1.LeaseResult;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.Collection;
 import java.util.List;
 import java.util.concurrent.CompletableFuture;
+import java.util.function.BooleanSupplier;
 
 /**
  * Owns the messages from {@link Ackgate#lease}, and those of consumers that have ended. It renews
@@ -52,7 +54,7 @@ final class UnaryLeaseManager implements LeaseOwner, RetryTask {
 
   @Override
   public void progressed() {
-    if (retrier.isEmpty()) {
+    if (retrier.isEmpty() && !outbox.awaitsSaves()) {
       finishing.forEach(finished -> finished.complete(null));
       finishing.clear();
     }
@@ -84,18 +86,33 @@ final class UnaryLeaseManager implements LeaseOwner, RetryTask {
 
   @Override
   public CompletableFuture<Outcome> extend(Lease lease, Duration duration) {
+    var request = Request.extensions(List.of(lease), duration).get(0);
+    return repeat(request, Gateways.deadline(timeout)::isExpired);
+  }
+
+  @Override
+  public CompletableFuture<Outcome> save(Lease lease, ByteString checkpoint) {
+    return repeat(Request.save(lease, checkpoint), Gateways.deadline(timeout)::isExpired);
+  }
+
+  @Override
+  public void checkMayWait() {
+    loop.checkMayWait();
+  }
+
+  /** Sends a request for one lease until it is answered, or the loop finds that it must give up. */
+  CompletableFuture<Outcome> repeat(Request request, BooleanSupplier givesUp) {
     var outcome = new CompletableFuture<Outcome>();
-    var deadline = Gateways.deadline(timeout);
     var retryTask =
         new RetryTask() {
           @Override
           public List<Request> plan(Collection<Lease> leases) {
-            return Request.extensions(leases, duration);
+            return leases.isEmpty() ? List.of() : List.of(request);
           }
 
           @Override
           public boolean isWanted(Lease unused) {
-            if (deadline.isExpired()) {
+            if (givesUp.getAsBoolean()) {
               outcome.complete(Outcome.UNAVAILABLE);
             }
             return !outcome.isDone();
@@ -111,7 +128,7 @@ final class UnaryLeaseManager implements LeaseOwner, RetryTask {
             outcome.completeExceptionally(error);
           }
         };
-    loop.execute(() -> new UnaryRetrier(gateways, loop, retryTask).send(List.of(lease)));
+    loop.execute(() -> new UnaryRetrier(gateways, loop, retryTask).send(request.leases()));
     return outcome;
   }
 }

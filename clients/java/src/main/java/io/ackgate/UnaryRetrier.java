@@ -103,12 +103,21 @@ final class UnaryRetrier {
                 request.match(results, this::take);
               } else if (thrown.getCause() instanceof AckgateException error
                   && error.isPermanent()) {
-                request.leases().forEach(unanswered::remove);
-                retryTask.failed(request.leases(), error);
+                refused(request, error);
               }
               return null;
             },
             loop);
+  }
+
+  private void refused(Request request, AckgateException error) {
+    if (request.followUpsRefused(error)) {
+      // The lease stays unanswered, and the next round sends a retry in place of the ack.
+      request.leases().get(0).refuseFollowUps(error);
+    } else {
+      request.leases().forEach(unanswered::remove);
+      retryTask.failed(request.leases(), error);
+    }
   }
 
   private void take(Lease lease, LeaseResult result) {

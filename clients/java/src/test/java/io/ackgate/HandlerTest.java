@@ -98,8 +98,10 @@ class HandlerTest {
 
   @Test
   void aDelayThatWouldEndTheStreamIsRefused() {
-    assertThrows(IllegalArgumentException.class, () -> new Retry("", Duration.ofHours(25)));
+    assertThrows(IllegalArgumentException.class, () -> new Retry("", Duration.ofDays(31)));
     assertThrows(IllegalArgumentException.class, () -> new Retry("", Duration.ofSeconds(-1)));
+    assertThrows(IllegalArgumentException.class, () -> new Snooze(Duration.ofDays(31)));
+    assertThrows(IllegalArgumentException.class, () -> new Snooze(null));
   }
 
   @Test
