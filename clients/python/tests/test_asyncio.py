@@ -115,7 +115,7 @@ def test_a_failing_callback_or_a_bad_delay_does_not_end_the_consumer(run, queue,
         async def handle(message):
             failures.append(message.last_failure)
             if message.attempt == 1:
-                raise ackgate.Retry("next week", delay=7 * 24 * 3600)
+                raise ackgate.Retry("next year", delay=365 * 24 * 3600)
             if message.attempt == 2:
                 raise ValueError("half of a pair: \ud83d")
             consumer.stop()
@@ -124,7 +124,7 @@ def test_a_failing_callback_or_a_bad_delay_does_not_end_the_consumer(run, queue,
         await consumer.run()
 
     run(scenario)
-    assert "delay must be 0 to 86400 seconds" in failures[1]
+    assert "delay must be 0 to 2592000 seconds" in failures[1]
     assert failures[2] == "half of a pair: ?"
 
 

@@ -17,7 +17,7 @@ async def work(addresses: str, queue: str, record: BinaryIO, next_queue: str = "
             raise TimeoutError("service timed out")
         await asyncio.sleep(order["work_ms"] / 1000)
         if next_queue:
-            await client.publish(next_queue, message.body, message_id=message.message_id)
+            message.publish_on_ack(next_queue, message.body, message_id=message.message_id)
         record.write(f"{order['id']}\n".encode())
 
     async with ackgate.connect(addresses) as client:

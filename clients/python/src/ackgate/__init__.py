@@ -6,18 +6,20 @@ handler with no gateway.
 
 from ackgate._client import Binding, Client, QueueCounts, connect
 from ackgate._consumer import Consumer, ManualConsumer
-from ackgate._errors import Error, PublishError, PublishOutcome, PublishResult
+from ackgate._errors import Error, LeaseRevoked, PublishError, PublishOutcome, PublishResult
 from ackgate._headers import HeaderValue
 from ackgate._lease import Answer, Outcome
 from ackgate._message import Message
 from ackgate._options import ConnectOptions, ConsumeOptions, Tls
 from ackgate._publication import Properties, Publication
-from ackgate._settlement import Action, Discard, Reject, Requeue, Retry, Settlement, Verdict
+from ackgate._scheduled import CancelOutcome
+from ackgate._settlement import Action, Discard, Reject, Requeue, Retry, Settlement, Snooze, Verdict
 
 __all__ = [
     "Action",
     "Answer",
     "Binding",
+    "CancelOutcome",
     "Client",
     "ConnectOptions",
     "ConsumeOptions",
@@ -25,6 +27,7 @@ __all__ = [
     "Discard",
     "Error",
     "HeaderValue",
+    "LeaseRevoked",
     "ManualConsumer",
     "Message",
     "Outcome",
@@ -38,6 +41,7 @@ __all__ = [
     "Requeue",
     "Retry",
     "Settlement",
+    "Snooze",
     "Tls",
     "Verdict",
     "connect",

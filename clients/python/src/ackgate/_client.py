@@ -5,26 +5,24 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import TYPE_CHECKING, NamedTuple
 
 from ackgate import _process
+from ackgate._checks import check_count, check_names
 from ackgate._consumer import Consumer, ManualConsumer, _Handle
 from ackgate._consumer_task import ConsumerTask
 from ackgate._dispatcher import Dispatcher, HandlerDispatcher, ManualDispatcher
+from ackgate._duration import duration
 from ackgate._gateways import Gateways
 from ackgate._headers import HeaderValue, encode_table
 from ackgate._log import log
 from ackgate._message import Message
-from ackgate._options import (
-    MAX_RESPONSE_BYTES,
-    ConnectOptions,
-    ConsumeOptions,
-    check_count,
-    check_names,
-)
+from ackgate._options import MAX_RESPONSE_BYTES, ConnectOptions, ConsumeOptions
 from ackgate._publication import Properties, Publication
 from ackgate._publisher import Publisher
-from ackgate._request import duration, retry_policy
+from ackgate._request import retry_policy
+from ackgate._scheduled import CancelOutcome, cancel_scheduled, id_list
 from ackgate._unary_lease_manager import UnaryLeaseManager
 from ackgate.v1 import gateway_pb2 as pb
 
@@ -144,10 +142,17 @@ class Client:
         *,
         exchange: str = "",
         allow_unroutable: bool = False,
+        delay: float | None = None,
+        deliver_at: datetime | float | None = None,
         **properties: Unpack[Properties],
     ) -> str:
-        """Publishes `body` or `json`, and returns the ID. Raises `PublishError` if unconfirmed."""
-        publication = Publication(routing_key, body, exchange=exchange, **properties)
+        """Publishes `body` or `json`, and returns the ID. Raises `PublishError` if unconfirmed.
+
+        `delay` or `deliver_at` schedules the message; see `Publication`.
+        """
+        publication = Publication(
+            routing_key, body, exchange=exchange, delay=delay, deliver_at=deliver_at, **properties
+        )
         await self.publish_many([publication], allow_unroutable=allow_unroutable)
         return publication.message_id
 
@@ -165,6 +170,18 @@ class Client:
         """
         publisher = Publisher(self._gateways, list(publications), allow_unroutable, ordered)
         return await publisher.publish()
+
+    async def cancel_scheduled(
+        self, routing_key: str, message_id: str, exchange: str = ""
+    ) -> CancelOutcome:
+        """Calls off a message that was published with `delay` or `deliver_at`."""
+        return (await self.cancel_scheduled_many(routing_key, [message_id], exchange))[0]
+
+    async def cancel_scheduled_many(
+        self, routing_key: str, message_ids: Iterable[str], exchange: str = ""
+    ) -> list[CancelOutcome]:
+        """Returns an outcome for each ID, in order."""
+        return await cancel_scheduled(self._gateways, exchange, routing_key, id_list(message_ids))
 
     async def declare_queue(
         self,

@@ -3,10 +3,10 @@
 import asyncio
 from types import TracebackType
 
+from ackgate._checks import check_count
 from ackgate._consumer_task import ConsumerTask
 from ackgate._dispatcher import ManualDispatcher
 from ackgate._message import Message
-from ackgate._options import check_count
 
 
 class _Handle:

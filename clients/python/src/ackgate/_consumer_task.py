@@ -7,15 +7,17 @@ from typing import cast
 
 from grpc import StatusCode
 
+from ackgate._checks import check_positive
 from ackgate._dispatcher import Dispatcher
+from ackgate._duration import duration
 from ackgate._errors import Error
 from ackgate._gateways import Gateways
 from ackgate._lease import Lease
 from ackgate._lease_manager import LeaseManager
 from ackgate._log import log
 from ackgate._message import Message
-from ackgate._options import MAX_RESPONSE_BYTES, ConsumeOptions, check_positive
-from ackgate._request import duration, retry_policy
+from ackgate._options import MAX_RESPONSE_BYTES, ConsumeOptions
+from ackgate._request import retry_policy
 from ackgate._settlement import REQUEUE
 from ackgate._subscriber import Subscriber
 from ackgate.v1 import gateway_pb2 as pb

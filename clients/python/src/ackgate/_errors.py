@@ -35,6 +35,15 @@ class Error(Exception):
         return f"{self.code.name}: {self.detail}"
 
 
+class LeaseRevoked(Exception):
+    """A checkpoint was not saved, since the lease has ended. Another worker may have the job."""
+
+
+def may_concern_follow_ups(error: Error) -> bool:
+    """Whether this is how a gateway refuses a follow-up's route, or one of its fields."""
+    return error.code in (StatusCode.PERMISSION_DENIED, StatusCode.INVALID_ARGUMENT)
+
+
 def is_refusal(error: Error) -> bool:
     """Whether a working gateway said no, so that a call is not tried again."""
     return error.permanent or error.code == StatusCode.RESOURCE_EXHAUSTED

@@ -9,9 +9,10 @@ from typing import Any
 import grpc
 
 from ackgate._backoff import Backoff
+from ackgate._checks import check_names, check_positive
 from ackgate._endpoint import Endpoint
 from ackgate._errors import Error, is_refusal, is_stopping
-from ackgate._options import ConnectOptions, Tls, check_names, check_positive
+from ackgate._options import ConnectOptions, Tls
 from ackgate._process import check_fork, default_client_id, note_close
 
 _TRY_TIMEOUT = 15.0

@@ -36,7 +36,7 @@ class HandlerCall:
             self.cancel()
 
     def fail(self, error: BaseException) -> None:
-        settlement = settlement_for(error)
+        settlement = settlement_for(error, len(self.messages))
         for message in self.messages:
             # Nacking a lease that has ended would do nothing.
             if message._revoked_by_stop or not message.revoked:

@@ -5,12 +5,14 @@ import time
 from collections.abc import Iterable
 from typing import Protocol
 
+from ackgate._checkpoint_saver import CheckpointSaver
 from ackgate._errors import Error
+from ackgate._follow_ups import KnownRoutes
 from ackgate._gateways import Gateways
 from ackgate._lease import Answer, Lease, LeaseStream, Outcome, record_outcome
 from ackgate._message import Message
 from ackgate._request import Request, Results, by_outcome, extensions, outcome_of, settlements
-from ackgate._settlement import ACK, REQUEUE
+from ackgate._settlement import ACK_WITH_FOLLOW_UPS, REQUEUE
 from ackgate._unary_lease_manager import extend_once
 from ackgate._unary_retrier import RetryTask, UnaryRetrier
 from ackgate.v1 import gateway_pb2 as pb
@@ -20,6 +22,8 @@ _MAX_RENEWAL_INTERVAL = 10.0
 
 
 class LeaseManagerListener(Protocol):
+    stopping: asyncio.Event
+
     def settled(self, leases: list[Lease]) -> None: ...
 
     def revoked(self, leases: list[Lease], why: str) -> None: ...
@@ -28,7 +32,7 @@ class LeaseManagerListener(Protocol):
 
 
 class LeaseManager:
-    """Apart from `extend`, it is used only on its event loop."""
+    """Apart from `extend` and `stopping`, it is used only on its event loop."""
 
     def __init__(
         self, gateways: Gateways, queue: str, lease_duration: float, listener: LeaseManagerListener
@@ -49,12 +53,18 @@ class LeaseManager:
         self._settler = UnaryRetrier(
             gateways, RetryTask(self._plan_settlements, self._settled, self._settlement_failed)
         )
+        self._saver = CheckpointSaver(gateways, self._renewed)
+        self.known_routes = KnownRoutes()
         self._expiry: asyncio.TimerHandle | None = None
         self._schedule_renewal()
 
     @property
     def empty(self) -> bool:
         return not self._held
+
+    @property
+    def stopping(self) -> bool:
+        return self._listener.stopping.is_set()
 
     def holds_any_from(self, stream: LeaseStream) -> bool:
         return any(lease._stream is stream for lease in self._held.values())
@@ -67,11 +77,18 @@ class LeaseManager:
         return self._requeue_duplicates(messages) if self._acked_late else messages
 
     def settle(self, lease: Lease) -> None:
+        if lease._settlement is ACK_WITH_FOLLOW_UPS:
+            assert lease._follow_ups
+            if not self.known_routes.cover(lease._follow_ups):
+                lease._stream = None
         if (stream := lease._stream) is not None:
             stream.settle(lease)
         else:
             self._held[lease.lease_id] = lease
             self._settler.send([lease])
+
+    def save(self, lease: Lease, checkpoint: bytes, answer: Answer) -> None:
+        self._saver.save(lease, checkpoint, answer)
 
     def extend(self, lease: Lease, lease_duration: float | None) -> Answer:
         return extend_once(self._gateways, self.loop, lease, lease_duration)
@@ -90,7 +107,7 @@ class LeaseManager:
         leases = [lease for lease in self._held.values() if lease._stream is stream]
         for lease in leases:
             lease._stream = None
-        self._settler.send([lease for lease in leases if lease._settlement])
+        self._settler.send([lease for lease in leases if lease._settlement and not lease._saving])
         self._renewer.send(leases)
         self._expire()
 
@@ -102,7 +119,8 @@ class LeaseManager:
     def revoke_ids(self, lease_ids: Iterable[str], why: str) -> None:
         leases = [self._held[id] for id in lease_ids if id in self._held]
         for lease in leases:
-            if lease._settlement is ACK and (key := lease._delivery.dedup_key):
+            acked = lease._settlement and lease._settlement.action == "ack"
+            if acked and (key := lease._delivery.dedup_key):
                 self._acked_late[key] = lease
         self._revoke(leases, why)
 
@@ -119,6 +137,7 @@ class LeaseManager:
         for timer in self._renewal, self._expiry:
             if timer:
                 timer.cancel()
+        self._saver.close()
         self._renewer.close()
         self._settler.close()
 
@@ -138,6 +157,8 @@ class LeaseManager:
 
     def _settled(self, request: Request, results: Results) -> list[Lease]:
         """Returns the leases whose result is unavailable."""
+        if request.has_follow_ups and (follow_ups := request.leases[0]._follow_ups):
+            self.known_routes.learn(follow_ups)
         groups = by_outcome(request, results)
         unavailable = groups.pop("unavailable", [])
         for outcome, leases in groups.items():

@@ -1,7 +1,7 @@
 """The settings of a client and of a consumer. Durations are in seconds."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypedDict
 
@@ -53,22 +53,3 @@ class ConsumeOptions(TypedDict, total=False):
     """How long stopping waits for running handlers. Default: 25."""
     on_settled: Callable[[Message, Action, Outcome], object]
     """Called on the event loop, once for each settlement. It must not block."""
-
-
-def check_names(options: Mapping[str, object], known: type) -> None:
-    """Refuses an unknown keyword, which Python itself allows in `**options`."""
-    for name in options:
-        if name not in known.__annotations__:
-            raise TypeError(f"unknown option {name!r}; expected {', '.join(known.__annotations__)}")
-
-
-def check_count(name: str, value: int) -> int:
-    if not isinstance(value, int) or value < 1:
-        raise ValueError(f"{name} must be a whole number of at least 1, not {value!r}")
-    return value
-
-
-def check_positive(name: str, value: float) -> float:
-    if not value > 0:
-        raise ValueError(f"{name} must be more than 0 seconds, not {value!r}")
-    return value

@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import json
+import time
 import uuid
 from collections.abc import Mapping
+from datetime import datetime
 from typing import TYPE_CHECKING, Any, TypedDict
 
+from ackgate._checks import check_names
+from ackgate._duration import DAY, duration
 from ackgate._headers import HeaderValue, encode_table
-from ackgate._options import check_names
-from ackgate._request import duration
 from ackgate.v1 import gateway_pb2 as pb
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
+
+_MAX_SCHEDULE_DELAY = 366 * DAY
 
 
 class Properties(TypedDict, total=False):
@@ -50,12 +54,14 @@ def _encode_body(body: bytes | str | None, properties: Properties) -> bytes:
     return body.encode() if isinstance(body, str) else body
 
 
-def amqp_message(body: bytes | str | None, properties: Properties) -> pb.AmqpMessage:
+def amqp_message(
+    body: bytes | str | None, properties: Properties, *, random_id: bool = True
+) -> pb.AmqpMessage:
     check_names(properties, Properties)
     fields: dict[str, Any] = {
         **properties,
         "body": _encode_body(body, properties),
-        "message_id": properties.get("message_id") or str(uuid.uuid4()),
+        "message_id": properties.get("message_id") or (str(uuid.uuid4()) if random_id else ""),
         "headers": encode_table(properties.get("headers") or {}),
         "ttl": duration(properties.get("ttl")),
     }
@@ -65,11 +71,28 @@ def amqp_message(body: bytes | str | None, properties: Properties) -> pb.AmqpMes
     return pb.AmqpMessage(**fields)
 
 
+def schedule(
+    publication: pb.Publication, delay: float | None, deliver_at: datetime | float | None
+) -> None:
+    if delay is not None and deliver_at is not None:
+        raise ValueError("give a message either delay or deliver_at, not both")
+    if delay is not None:
+        if not 0 <= delay <= _MAX_SCHEDULE_DELAY:
+            raise ValueError(f"delay must be 0 to {_MAX_SCHEDULE_DELAY} seconds, not {delay}")
+        publication.delay.FromNanoseconds(round(delay * 1e9))
+    if deliver_at is not None:
+        seconds = deliver_at.timestamp() if isinstance(deliver_at, datetime) else deliver_at
+        if not seconds <= time.time() + _MAX_SCHEDULE_DELAY:
+            raise ValueError(f"deliver_at must be at most 366 days ahead, not {deliver_at}")
+        publication.deliver_at.FromMicroseconds(round(max(seconds, 0) * 1e6))
+
+
 class Publication:
     """A message to publish. Its ID is fixed here, so sending the same object again is safe.
 
     With no `exchange`, the routing key is a queue's name. Give it either `body` or `json`.
-    Text is sent as UTF-8.
+    Text is sent as UTF-8. Either `delay` (seconds) or `deliver_at` (a datetime, or seconds since
+    1970) schedules the message, up to 366 days ahead.
     """
 
     def __init__(
@@ -78,10 +101,15 @@ class Publication:
         body: bytes | str | None = None,
         *,
         exchange: str = "",
+        delay: float | None = None,
+        deliver_at: datetime | float | None = None,
         **properties: Unpack[Properties],
     ) -> None:
         message = amqp_message(body, properties)
         self._proto = pb.Publication(exchange=exchange, routing_key=routing_key, message=message)
+        self._scheduled = delay is not None or deliver_at is not None
+        if self._scheduled:
+            schedule(self._proto, delay, deliver_at)
 
     @property
     def message_id(self) -> str:

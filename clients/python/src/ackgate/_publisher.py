@@ -39,6 +39,8 @@ class Publisher:
         allow_unroutable: bool,
         ordered: bool,
     ) -> None:
+        if ordered and any(publication._scheduled for publication in publications):
+            raise ValueError("an ordered publish cannot have a message with delay or deliver_at")
         self._gateways = gateways
         self._publications = publications
         self._allow_unroutable = allow_unroutable

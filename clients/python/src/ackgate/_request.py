@@ -6,9 +6,10 @@ from typing import Literal, NamedTuple
 
 from google.protobuf.duration_pb2 import Duration
 
+from ackgate._checks import check_count
+from ackgate._duration import duration
 from ackgate._lease import Lease, Outcome
-from ackgate._options import check_count
-from ackgate._settlement import ACK, Settlement
+from ackgate._settlement import ACK, ACK_WITH_FOLLOW_UPS, Settlement
 from ackgate.v1 import gateway_pb2 as pb
 
 _MAX_LEASES = 10_000
@@ -16,6 +17,7 @@ _MAX_REASON_BYTES = 1024
 
 _NACK_ACTIONS = {
     "retry": pb.NACK_ACTION_RETRY,
+    "snooze": pb.NACK_ACTION_SNOOZE,
     "reject": pb.NACK_ACTION_REJECT,
     "requeue": pb.NACK_ACTION_REQUEUE,
     "discard": pb.NACK_ACTION_DISCARD,
@@ -39,6 +41,14 @@ class Request(NamedTuple):
     leases: list[Lease]
     made_at: float = 0
 
+    @property
+    def is_save(self) -> bool:
+        return isinstance(self.proto, pb.ExtendRequest) and bool(self.proto.checkpoint)
+
+    @property
+    def has_follow_ups(self) -> bool:
+        return isinstance(self.proto, pb.AckRequest) and bool(self.proto.publications)
+
 
 def outcome_of(result: pb.LeaseResult) -> Outcome:
     """An outcome that only a newer gateway knows counts as unavailable, so it is retried."""
@@ -55,7 +65,7 @@ def by_outcome(request: Request, results: Results) -> dict[Outcome, list[Lease]]
 
 
 def settlements(queue: str, leases: list[Lease]) -> list[Request]:
-    """The fewest requests that carry these leases' settlements, with the acks first."""
+    """The fewest requests that carry these leases' settlements, with the plain acks first."""
     acked = [lease for lease in leases if lease._settlement is ACK]
     requests = [
         Request("ack", pb.AckRequest(queue=queue, lease_ids=ids), part)
@@ -64,8 +74,19 @@ def settlements(queue: str, leases: list[Lease]) -> list[Request]:
     if len(acked) < len(leases):
         nacked: dict[Settlement, list[Lease]] = {}
         for lease in leases:
-            if lease._settlement and lease._settlement is not ACK:
-                nacked.setdefault(lease._settlement, []).append(lease)
+            settlement, ids = lease._settlement, [lease.lease_id]
+            if settlement is None or settlement is ACK:
+                continue
+            # Follow-ups and checkpoints each go with exactly one lease.
+            if settlement is ACK_WITH_FOLLOW_UPS:
+                assert lease._follow_ups
+                follow_ups = lease._follow_ups.publications
+                ack = pb.AckRequest(queue=queue, lease_ids=ids, publications=follow_ups)
+                requests.append(Request("ack", ack, [lease]))
+            elif settlement.checkpoint:
+                requests.append(Request("nack", _nack(settlement, queue, ids), [lease]))
+            else:
+                nacked.setdefault(settlement, []).append(lease)
         requests += [
             Request("nack", _nack(settlement, queue, ids), part)
             for settlement, group in nacked.items()
@@ -84,19 +105,16 @@ def extensions(queue: str, leases: list[Lease], length: Duration | None = None) 
     ]
 
 
+def checkpoint_request(queue: str, lease: Lease, checkpoint: bytes) -> Request:
+    extend = pb.ExtendRequest(queue=queue, lease_ids=[lease.lease_id], checkpoint=checkpoint)
+    return Request("extend", extend, [lease], time.monotonic())
+
+
 def retry_policy(max_attempts: int | None, delays: Iterable[float]) -> pb.RetryPolicy:
     policy = pb.RetryPolicy(max_attempts=max_attempts and check_count("max_attempts", max_attempts))
     for delay in delays:
         policy.delays.add().FromNanoseconds(round(delay * 1e9))
     return policy
-
-
-def duration(seconds: float | None) -> Duration | None:
-    if seconds is None:
-        return None
-    result = Duration()
-    result.FromNanoseconds(round(seconds * 1e9))
-    return result
 
 
 def _split(leases: list[Lease]) -> Iterator[tuple[list[Lease], list[str]]]:
@@ -114,4 +132,5 @@ def _nack(settlement: Settlement, queue: str, lease_ids: list[str]) -> pb.NackRe
         action=_NACK_ACTIONS[settlement.action],
         delay=duration(settlement.delay),
         reason=reason,
+        checkpoint=settlement.checkpoint,
     )

@@ -1,16 +1,20 @@
 """What becomes of a message, and the exceptions by which a handler says so."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, cast
 
-Action = Literal["ack", "retry", "reject", "requeue", "discard"]
+from ackgate._checks import check_checkpoint
+from ackgate._duration import DAY
+from ackgate._log import log
 
-MAX_DELAY = 24 * 60 * 60
+Action = Literal["ack", "retry", "snooze", "reject", "requeue", "discard"]
+
+MAX_DELAY = 30 * DAY
 _MAX_GROUP_DEPTH = 4
 _MAX_MEMBERS_DESCRIBED = 5
 # If a handler raises several of these in one group, the one that is first here wins.
-_SAFEST_FIRST = ("retry", "requeue", "reject", "discard")
+_SAFEST_FIRST = ("retry", "snooze", "requeue", "reject", "discard")
 
 
 @dataclass(frozen=True)
@@ -20,17 +24,22 @@ class Settlement:
     action: Action
     reason: str = ""
     delay: float | None = None
+    checkpoint: bytes | None = None
 
     def __post_init__(self) -> None:
         # The gateway would end the whole stream over one bad delay.
         if self.delay is not None and not 0 <= self.delay <= MAX_DELAY:
             raise ValueError(f"delay must be 0 to {MAX_DELAY} seconds, not {self.delay}")
+        if self.delay is None and self.action == "snooze":
+            raise ValueError("a snooze needs a delay")
 
 
 # Both names are public.
 Verdict = Settlement
 
 ACK = Settlement("ack")
+# Equal to ACK, but told apart by identity, so that plain acks are batched with no further check.
+ACK_WITH_FOLLOW_UPS = Settlement("ack")
 REQUEUE = Settlement("requeue")
 DISCARD = Settlement("discard")
 
@@ -45,15 +54,36 @@ def reason_text(reason: object) -> str:
     return str(reason)
 
 
+def nack(
+    action: Action, reason: object, delay: float | None, checkpoint: bytes | str | None
+) -> Settlement:
+    checked = None if checkpoint is None else check_checkpoint(checkpoint)
+    return Settlement(action, reason_text(reason), delay, checked)
+
+
 class Retry(_Nack):
     """Counts a failed attempt. The message comes again after at least `delay` seconds."""
 
     # For a subclass that does not call `__init__`.
     settlement = Settlement("retry")
 
-    def __init__(self, reason: object = "", delay: float | None = None) -> None:
+    def __init__(
+        self,
+        reason: object = "",
+        delay: float | None = None,
+        *,
+        checkpoint: bytes | str | None = None,
+    ) -> None:
         super().__init__(reason)
-        self.settlement = Settlement("retry", reason_text(reason), delay)
+        self.settlement = nack("retry", reason, delay, checkpoint)
+
+
+class Snooze(_Nack):
+    """The message comes again after `delay` seconds, with no attempt counted."""
+
+    def __init__(self, delay: float, *, checkpoint: bytes | str | None = None) -> None:
+        super().__init__(delay)
+        self.settlement = nack("snooze", "", delay, checkpoint)
 
 
 class Reject(_Nack):
@@ -70,6 +100,11 @@ class Requeue(_Nack):
     """Gives the message back, with no attempt counted."""
 
     settlement = REQUEUE
+
+    def __init__(self, *args: object, checkpoint: bytes | str | None = None) -> None:
+        super().__init__(*args)
+        if checkpoint is not None:
+            self.settlement = nack("requeue", "", None, checkpoint)
 
 
 class Discard(_Nack):
@@ -97,8 +132,12 @@ def chosen_settlement(error: BaseException) -> Settlement | None:
     return min(chosen, key=lambda settlement: _SAFEST_FIRST.index(settlement.action), default=None)
 
 
-def settlement_for(error: BaseException) -> Settlement:
-    return chosen_settlement(error) or Settlement("retry", describe(error))
+def settlement_for(error: BaseException, batch_size: int = 1) -> Settlement:
+    settlement = chosen_settlement(error) or Settlement("retry", describe(error))
+    if settlement.checkpoint and batch_size > 1:
+        log.warning("a checkpoint belongs to one message, so that of a batch is left out")
+        return replace(settlement, checkpoint=None)
+    return settlement
 
 
 def describe(error: BaseException, depth: int = 0) -> str:

@@ -7,10 +7,17 @@ from typing import Any, Protocol
 
 import grpc
 
-from ackgate._errors import Error, is_stopping
+from ackgate._errors import Error, is_stopping, may_concern_follow_ups
 from ackgate._gateways import Gateways, as_error
-from ackgate._lease import Lease
-from ackgate._request import Request, Results, extensions, settlements
+from ackgate._lease import Lease, Outcome
+from ackgate._request import (
+    Request,
+    Results,
+    checkpoint_request,
+    extensions,
+    outcome_of,
+    settlements,
+)
 from ackgate.v1 import gateway_pb2 as pb
 
 _SUBSCRIBE_TIMEOUT = 15.0
@@ -48,17 +55,22 @@ class Stream:
         # Set once the consumer needs another stream: this one has `error`, or is draining.
         self.retired = asyncio.Event()
         self.error: Error | None = None
+        # The error may be about one ack's follow-ups, and then says nothing about the consumer.
+        self.refused_follow_ups = False
         self._closed = False
 
         # What the writer sends next. It takes all that gathered during its last write.
         self._outbox: list[Lease] = []
         self._renewal_due: list[Lease] = []
+        self._saves_due: list[Request] = []
         self._flow_due: pb.Flow | None = None
         self._wake_writer = asyncio.Event()
 
         self._last_id = 0
         self._unanswered: dict[int, Request] = {}
         self._unanswered_flows: set[int] = set()
+        # A lease has at most one save at a time.
+        self._saves: dict[Lease, asyncio.Future[Outcome]] = {}
 
         self._heard_at = self._loop.time()
         self._heard_since_renewal = True
@@ -92,6 +104,12 @@ class Stream:
         self._renewal_due = leases
         self._wake_writer.set()
 
+    def save(self, lease: Lease, checkpoint: bytes) -> asyncio.Future[Outcome]:
+        self._saves[lease] = self._loop.create_future()
+        self._saves_due.append(checkpoint_request("", lease, checkpoint))
+        self._wake_writer.set()
+        return self._saves[lease]
+
     def close(self, error: Error | None = None) -> None:
         if self._closed:
             return
@@ -100,12 +118,21 @@ class Stream:
         self._call.cancel()
         for task in self._tasks:
             task.cancel()
+        if error and may_concern_follow_ups(error):
+            self.refused_follow_ups = any(r.has_follow_ups for r in self._unanswered.values())
         self._retire(error)
         self._endpoint.release()
         # A message refers to its stream. If that kept gRPC running, the process could not fork.
         del self._call, self._endpoint, self._tasks
         self._outbox, self._renewal_due, self._unanswered = [], [], {}
+        for lease in list(self._saves):
+            self._end_save(lease, "unavailable")
         self._listener.ended(self)
+
+    def _end_save(self, lease: Lease, outcome: Outcome) -> None:
+        future = self._saves.pop(lease)
+        if not future.cancelled():
+            future.set_result(outcome)
 
     def _retire(self, error: Error | None) -> None:
         if not self.retired.is_set():
@@ -162,6 +189,9 @@ class Stream:
         requests = settlements("", self._outbox)
         if self._renewal_due:
             requests += extensions("", self._renewal_due)
+        if self._saves_due:
+            requests += self._saves_due
+            self._saves_due = []
         for request in requests:
             self._unanswered[add(request.kind, request.proto)] = request
         self._outbox, self._renewal_due, self._flow_due = [], [], None
@@ -188,6 +218,8 @@ class Stream:
             case "answer":
                 if request := self._unanswered.pop(response.request_id, None):
                     self._listener.answered(request, response.answer.results)
+                    if request.is_save:
+                        self._end_save(request.leases[0], outcome_of(response.answer.results[0]))
             case "subscribed":
                 self._unanswered_flows.discard(response.request_id)
                 interval = response.subscribed.heartbeat_interval.ToNanoseconds() / 1e9

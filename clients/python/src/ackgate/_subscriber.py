@@ -58,7 +58,9 @@ class Subscriber:
             opened_at = time.monotonic()
             await stream.retired.wait()
             self._dispatcher.requeue_waiting()
-            if stream.error and is_fatal(stream.error):
+            if stream.refused_follow_ups:
+                self._leases.known_routes.forget()
+            elif stream.error and is_fatal(stream.error):
                 raise stream.error
             draining = not stream.error or is_stopping(stream.error)
             if not draining:

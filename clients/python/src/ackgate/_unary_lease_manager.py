@@ -2,6 +2,8 @@
 
 import asyncio
 
+from ackgate._checkpoint_saver import CheckpointSaver
+from ackgate._duration import duration
 from ackgate._errors import Error
 from ackgate._gateways import Gateways
 from ackgate._lease import Answer, Lease, record_outcome
@@ -10,7 +12,6 @@ from ackgate._request import (
     Request,
     Results,
     by_outcome,
-    duration,
     extensions,
     outcome_of,
     settlements,
@@ -21,24 +22,32 @@ from ackgate._unary_retrier import RetryTask, UnaryRetrier
 class UnaryLeaseManager:
     """One for each queue. It renews nothing, and retries a request for the client's timeout."""
 
+    stopping = False
+
     def __init__(self, gateways: Gateways, queue: str) -> None:
         self.queue = queue
         self.loop = asyncio.get_running_loop()
         self._gateways = gateways
         task = RetryTask(lambda leases: settlements(queue, leases), self._answered, self._failed)
         self._settler = UnaryRetrier(gateways, task, gateways.timeout)
+        self._saver = CheckpointSaver(gateways, timeout=gateways.timeout)
 
     def settle(self, lease: Lease) -> None:
         self._settler.send([lease])
+
+    def save(self, lease: Lease, checkpoint: bytes, answer: Answer) -> None:
+        self._saver.save(lease, checkpoint, answer)
 
     def extend(self, lease: Lease, lease_duration: float | None) -> Answer:
         return extend_once(self._gateways, self.loop, lease, lease_duration)
 
     async def finished(self) -> None:
-        """Returns once every settlement has been answered, or has timed out."""
+        """Returns once every save and settlement has been answered, or has timed out."""
+        await self._saver.finished()
         await self._settler.finished()
 
     def close(self) -> None:
+        self._saver.close()
         self._settler.close()
 
     def _answered(self, request: Request, results: Results) -> None:

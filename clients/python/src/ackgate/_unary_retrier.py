@@ -112,6 +112,8 @@ class UnaryRetrier:
         except Error as error:
             if not error.permanent:
                 return request.leases, error
+            if request.has_follow_ups and request.leases[0]._retry_if_follow_ups_refused(error):
+                return request.leases, None
             self._task.failed(request.leases, error)
             return [], None
         self._task.answered(request, response.results)

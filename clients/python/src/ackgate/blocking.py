@@ -8,12 +8,14 @@ A client that has been used must be closed before the process forks.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from datetime import datetime
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import ackgate
 from ackgate import _process
+from ackgate._checks import check_count
 from ackgate._consumer import _Handle
-from ackgate._options import check_count
+from ackgate._scheduled import id_list
 from ackgate._threads import background_loop, in_thread, submit, wait_for
 
 if TYPE_CHECKING:
@@ -146,9 +148,13 @@ class Client:
         *,
         exchange: str = "",
         allow_unroutable: bool = False,
+        delay: float | None = None,
+        deliver_at: datetime | float | None = None,
         **properties: Unpack[ackgate.Properties],
     ) -> str:
-        publication = ackgate.Publication(routing_key, body, exchange=exchange, **properties)
+        publication = ackgate.Publication(
+            routing_key, body, exchange=exchange, delay=delay, deliver_at=deliver_at, **properties
+        )
         return self.publish_many([publication], allow_unroutable=allow_unroutable)[0]
 
     def publish_many(
@@ -163,6 +169,17 @@ class Client:
         return wait_for(
             self._client.publish_many(listed, allow_unroutable=allow_unroutable, ordered=ordered)
         )
+
+    def cancel_scheduled(
+        self, routing_key: str, message_id: str, exchange: str = ""
+    ) -> ackgate.CancelOutcome:
+        return wait_for(self._client.cancel_scheduled(routing_key, message_id, exchange))
+
+    def cancel_scheduled_many(
+        self, routing_key: str, message_ids: Iterable[str], exchange: str = ""
+    ) -> list[ackgate.CancelOutcome]:
+        listed = id_list(message_ids)
+        return wait_for(self._client.cancel_scheduled_many(routing_key, listed, exchange))
 
     def declare_queue(
         self,

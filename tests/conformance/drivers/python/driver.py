@@ -14,6 +14,7 @@ PLAIN_FIELDS = (
     *("lease_id", "queue", "exchange", "routing_key", "attempt", "redelivered", "last_failure"),
     *("dedup_key", "message_id", "correlation_id", "content_type", "content_encoding", "type"),
     *("reply_to", "app_id", "user_id", "priority", "timestamp", "ttl", "transient", "order_key"),
+    "fence",
 )
 
 # For each tag: the native type, and the conversions from it and to it. bool comes before int.
@@ -52,6 +53,29 @@ def native(value):
     return TAGS[tag][2](content)
 
 
+def outgoing(fields):
+    if "json" not in fields:
+        fields["body"] = b64decode(fields.get("body", ""))
+    return fields | {"headers": native({"table": fields.get("headers", {})})}
+
+
+def end_handler(action, reason="", delay=None, checkpoint=None):
+    checkpoint = checkpoint and b64decode(checkpoint)
+    match action:
+        case "fail":
+            raise RuntimeError(reason)
+        case "retry":
+            raise ackgate.Retry(reason, delay, checkpoint=checkpoint)
+        case "snooze":
+            raise ackgate.Snooze(delay, checkpoint=checkpoint)
+        case "reject":
+            raise ackgate.Reject(reason)
+        case "requeue":
+            raise ackgate.Requeue(checkpoint=checkpoint)
+        case "discard":
+            raise ackgate.Discard
+
+
 def emit(event, **fields):
     print(json.dumps({"event": event, **fields}), flush=True)
 
@@ -65,6 +89,8 @@ class Driver:
         self.messages[message.lease_id] = message
         fields = {name: getattr(message, name) for name in PLAIN_FIELDS}
         fields["body"] = b64encode(message.body).decode()
+        if message.checkpoint:
+            fields["checkpoint"] = b64encode(message.checkpoint).decode()
         fields["headers"] = tagged(message.headers)["table"]
         if message.content_type == "application/json":
             fields["json"] = message.json()
@@ -80,12 +106,16 @@ class Driver:
                 return
             lease_id = messages[0].lease_id
             result = self.results[lease_id] = asyncio.Future()
+            stopping = False
             while not result.done():
+                if messages[0].stopping and not stopping:
+                    stopping = True
+                    emit("stopping", lease_id=lease_id)
                 try:
-                    await asyncio.wait([result])
+                    await asyncio.wait([result], timeout=0.05)
                 except asyncio.CancelledError:
                     emit("revoked", lease_id=lease_id)
-            result.result()
+            end_handler(**result.result())
 
         options["on_settled"] = lambda message, action, outcome: emit(
             "settled",
@@ -116,18 +146,23 @@ class Driver:
         self.messages[lease_id].ack()
         await self.client.close()
 
-    async def finish(self, lease_id, action, reason="", delay=None):
-        errors = {
-            "fail": RuntimeError(reason),
-            "retry": ackgate.Retry(reason, delay),
-            "reject": ackgate.Reject(reason),
-            "requeue": ackgate.Requeue(),
-            "discard": ackgate.Discard(),
-        }
-        if action == "ack":
-            self.results.pop(lease_id).set_result(None)
-        else:
-            self.results.pop(lease_id).set_exception(errors[action])
+    async def finish(self, lease_id, **how):
+        self.results.pop(lease_id).set_result(how)
+
+    async def save_checkpoint(self, lease_id, checkpoint):
+        await self.messages[lease_id].save_checkpoint(b64decode(checkpoint))
+
+    async def publish_on_ack(self, lease_id, messages):
+        for fields in messages:
+            self.messages[lease_id].publish_on_ack(**outgoing(fields))
+
+    async def cancel_scheduled(self, routing_key, message_ids, exchange=""):
+        client = self.client
+        if len(message_ids) == 1:
+            return {
+                "outcomes": [await client.cancel_scheduled(routing_key, *message_ids, exchange)]
+            }
+        return {"outcomes": await client.cancel_scheduled_many(routing_key, message_ids, exchange)}
 
     async def settle(self, lease_id, action, **details):
         return {"outcome": await getattr(self.messages[lease_id], action)(**details)}
@@ -139,10 +174,7 @@ class Driver:
         return {"outcome": await self.messages[lease_id].extend(lease_duration)}
 
     async def publish(self, messages, **options):
-        for fields in messages:
-            if "json" not in fields:
-                fields["body"] = b64decode(fields.get("body", ""))
-            fields["headers"] = native({"table": fields.get("headers", {})})
+        messages = [outgoing(fields) for fields in messages]
         if len(messages) == 1 and "ordered" not in options:
             return {"message_ids": [await self.client.publish(**messages[0], **options)]}
         publications = [ackgate.Publication(**fields) for fields in messages]

@@ -1,4 +1,5 @@
 from google.protobuf import duration_pb2 as _duration_pb2
+from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from google.protobuf import descriptor as _descriptor
@@ -45,6 +46,7 @@ class NackAction(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     NACK_ACTION_REQUEUE: _ClassVar[NackAction]
     NACK_ACTION_REJECT: _ClassVar[NackAction]
     NACK_ACTION_DISCARD: _ClassVar[NackAction]
+    NACK_ACTION_SNOOZE: _ClassVar[NackAction]
 
 class PublishOutcome(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
@@ -54,6 +56,13 @@ class PublishOutcome(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     PUBLISH_OUTCOME_REFUSED: _ClassVar[PublishOutcome]
     PUBLISH_OUTCOME_UNKNOWN: _ClassVar[PublishOutcome]
     PUBLISH_OUTCOME_NOT_SENT: _ClassVar[PublishOutcome]
+
+class CancelOutcome(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    CANCEL_OUTCOME_UNSPECIFIED: _ClassVar[CancelOutcome]
+    CANCEL_OUTCOME_CANCELLED: _ClassVar[CancelOutcome]
+    CANCEL_OUTCOME_TOO_LATE: _ClassVar[CancelOutcome]
+    CANCEL_OUTCOME_NOT_FOUND: _ClassVar[CancelOutcome]
 OUTCOME_UNSPECIFIED: Outcome
 OUTCOME_OK: Outcome
 OUTCOME_LATE: Outcome
@@ -81,12 +90,17 @@ NACK_ACTION_RETRY: NackAction
 NACK_ACTION_REQUEUE: NackAction
 NACK_ACTION_REJECT: NackAction
 NACK_ACTION_DISCARD: NackAction
+NACK_ACTION_SNOOZE: NackAction
 PUBLISH_OUTCOME_UNSPECIFIED: PublishOutcome
 PUBLISH_OUTCOME_CONFIRMED: PublishOutcome
 PUBLISH_OUTCOME_UNROUTABLE: PublishOutcome
 PUBLISH_OUTCOME_REFUSED: PublishOutcome
 PUBLISH_OUTCOME_UNKNOWN: PublishOutcome
 PUBLISH_OUTCOME_NOT_SENT: PublishOutcome
+CANCEL_OUTCOME_UNSPECIFIED: CancelOutcome
+CANCEL_OUTCOME_CANCELLED: CancelOutcome
+CANCEL_OUTCOME_TOO_LATE: CancelOutcome
+CANCEL_OUTCOME_NOT_FOUND: CancelOutcome
 
 class AmqpMessage(_message.Message):
     __slots__ = ("body", "message_id", "correlation_id", "content_type", "content_encoding", "type", "reply_to", "app_id", "user_id", "headers", "priority", "timestamp", "ttl", "transient")
@@ -169,7 +183,7 @@ class HeaderTable(_message.Message):
     def __init__(self, fields: _Optional[_Mapping[str, HeaderValue]] = ...) -> None: ...
 
 class Delivery(_message.Message):
-    __slots__ = ("lease_id", "message", "exchange", "routing_key", "attempt", "redelivered", "last_failure", "dedup_key", "order_key")
+    __slots__ = ("lease_id", "message", "exchange", "routing_key", "attempt", "redelivered", "last_failure", "dedup_key", "order_key", "checkpoint", "fence")
     LEASE_ID_FIELD_NUMBER: _ClassVar[int]
     MESSAGE_FIELD_NUMBER: _ClassVar[int]
     EXCHANGE_FIELD_NUMBER: _ClassVar[int]
@@ -179,6 +193,8 @@ class Delivery(_message.Message):
     LAST_FAILURE_FIELD_NUMBER: _ClassVar[int]
     DEDUP_KEY_FIELD_NUMBER: _ClassVar[int]
     ORDER_KEY_FIELD_NUMBER: _ClassVar[int]
+    CHECKPOINT_FIELD_NUMBER: _ClassVar[int]
+    FENCE_FIELD_NUMBER: _ClassVar[int]
     lease_id: str
     message: AmqpMessage
     exchange: str
@@ -188,7 +204,9 @@ class Delivery(_message.Message):
     last_failure: str
     dedup_key: str
     order_key: str
-    def __init__(self, lease_id: _Optional[str] = ..., message: _Optional[_Union[AmqpMessage, _Mapping]] = ..., exchange: _Optional[str] = ..., routing_key: _Optional[str] = ..., attempt: _Optional[int] = ..., redelivered: bool = ..., last_failure: _Optional[str] = ..., dedup_key: _Optional[str] = ..., order_key: _Optional[str] = ...) -> None: ...
+    checkpoint: bytes
+    fence: int
+    def __init__(self, lease_id: _Optional[str] = ..., message: _Optional[_Union[AmqpMessage, _Mapping]] = ..., exchange: _Optional[str] = ..., routing_key: _Optional[str] = ..., attempt: _Optional[int] = ..., redelivered: bool = ..., last_failure: _Optional[str] = ..., dedup_key: _Optional[str] = ..., order_key: _Optional[str] = ..., checkpoint: _Optional[bytes] = ..., fence: _Optional[int] = ...) -> None: ...
 
 class RetryPolicy(_message.Message):
     __slots__ = ("max_attempts", "delays")
@@ -357,14 +375,16 @@ class LeaseResponse(_message.Message):
     def __init__(self, deliveries: _Optional[_Iterable[_Union[Delivery, _Mapping]]] = ..., lease_duration: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., max_hold: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., max_attempts: _Optional[int] = ...) -> None: ...
 
 class AckRequest(_message.Message):
-    __slots__ = ("queue", "lease_ids", "multiple")
+    __slots__ = ("queue", "lease_ids", "multiple", "publications")
     QUEUE_FIELD_NUMBER: _ClassVar[int]
     LEASE_IDS_FIELD_NUMBER: _ClassVar[int]
     MULTIPLE_FIELD_NUMBER: _ClassVar[int]
+    PUBLICATIONS_FIELD_NUMBER: _ClassVar[int]
     queue: str
     lease_ids: _containers.RepeatedScalarFieldContainer[str]
     multiple: bool
-    def __init__(self, queue: _Optional[str] = ..., lease_ids: _Optional[_Iterable[str]] = ..., multiple: bool = ...) -> None: ...
+    publications: _containers.RepeatedCompositeFieldContainer[Publication]
+    def __init__(self, queue: _Optional[str] = ..., lease_ids: _Optional[_Iterable[str]] = ..., multiple: bool = ..., publications: _Optional[_Iterable[_Union[Publication, _Mapping]]] = ...) -> None: ...
 
 class AckResponse(_message.Message):
     __slots__ = ("results",)
@@ -373,20 +393,22 @@ class AckResponse(_message.Message):
     def __init__(self, results: _Optional[_Iterable[_Union[LeaseResult, _Mapping]]] = ...) -> None: ...
 
 class NackRequest(_message.Message):
-    __slots__ = ("queue", "lease_ids", "multiple", "action", "delay", "reason")
+    __slots__ = ("queue", "lease_ids", "multiple", "action", "delay", "reason", "checkpoint")
     QUEUE_FIELD_NUMBER: _ClassVar[int]
     LEASE_IDS_FIELD_NUMBER: _ClassVar[int]
     MULTIPLE_FIELD_NUMBER: _ClassVar[int]
     ACTION_FIELD_NUMBER: _ClassVar[int]
     DELAY_FIELD_NUMBER: _ClassVar[int]
     REASON_FIELD_NUMBER: _ClassVar[int]
+    CHECKPOINT_FIELD_NUMBER: _ClassVar[int]
     queue: str
     lease_ids: _containers.RepeatedScalarFieldContainer[str]
     multiple: bool
     action: NackAction
     delay: _duration_pb2.Duration
     reason: str
-    def __init__(self, queue: _Optional[str] = ..., lease_ids: _Optional[_Iterable[str]] = ..., multiple: bool = ..., action: _Optional[_Union[NackAction, str]] = ..., delay: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., reason: _Optional[str] = ...) -> None: ...
+    checkpoint: bytes
+    def __init__(self, queue: _Optional[str] = ..., lease_ids: _Optional[_Iterable[str]] = ..., multiple: bool = ..., action: _Optional[_Union[NackAction, str]] = ..., delay: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., reason: _Optional[str] = ..., checkpoint: _Optional[bytes] = ...) -> None: ...
 
 class NackResponse(_message.Message):
     __slots__ = ("results",)
@@ -395,14 +417,16 @@ class NackResponse(_message.Message):
     def __init__(self, results: _Optional[_Iterable[_Union[LeaseResult, _Mapping]]] = ...) -> None: ...
 
 class ExtendRequest(_message.Message):
-    __slots__ = ("queue", "lease_ids", "lease_duration")
+    __slots__ = ("queue", "lease_ids", "lease_duration", "checkpoint")
     QUEUE_FIELD_NUMBER: _ClassVar[int]
     LEASE_IDS_FIELD_NUMBER: _ClassVar[int]
     LEASE_DURATION_FIELD_NUMBER: _ClassVar[int]
+    CHECKPOINT_FIELD_NUMBER: _ClassVar[int]
     queue: str
     lease_ids: _containers.RepeatedScalarFieldContainer[str]
     lease_duration: _duration_pb2.Duration
-    def __init__(self, queue: _Optional[str] = ..., lease_ids: _Optional[_Iterable[str]] = ..., lease_duration: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ...) -> None: ...
+    checkpoint: bytes
+    def __init__(self, queue: _Optional[str] = ..., lease_ids: _Optional[_Iterable[str]] = ..., lease_duration: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., checkpoint: _Optional[bytes] = ...) -> None: ...
 
 class ExtendResponse(_message.Message):
     __slots__ = ("results",)
@@ -421,14 +445,18 @@ class PublishRequest(_message.Message):
     def __init__(self, publications: _Optional[_Iterable[_Union[Publication, _Mapping]]] = ..., allow_unroutable: bool = ..., ordered: bool = ...) -> None: ...
 
 class Publication(_message.Message):
-    __slots__ = ("exchange", "routing_key", "message")
+    __slots__ = ("exchange", "routing_key", "message", "delay", "deliver_at")
     EXCHANGE_FIELD_NUMBER: _ClassVar[int]
     ROUTING_KEY_FIELD_NUMBER: _ClassVar[int]
     MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    DELAY_FIELD_NUMBER: _ClassVar[int]
+    DELIVER_AT_FIELD_NUMBER: _ClassVar[int]
     exchange: str
     routing_key: str
     message: AmqpMessage
-    def __init__(self, exchange: _Optional[str] = ..., routing_key: _Optional[str] = ..., message: _Optional[_Union[AmqpMessage, _Mapping]] = ...) -> None: ...
+    delay: _duration_pb2.Duration
+    deliver_at: _timestamp_pb2.Timestamp
+    def __init__(self, exchange: _Optional[str] = ..., routing_key: _Optional[str] = ..., message: _Optional[_Union[AmqpMessage, _Mapping]] = ..., delay: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., deliver_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ...) -> None: ...
 
 class PublishResponse(_message.Message):
     __slots__ = ("results", "all_confirmed")
@@ -447,6 +475,30 @@ class PublishResult(_message.Message):
     outcome: PublishOutcome
     detail: str
     def __init__(self, message_id: _Optional[str] = ..., outcome: _Optional[_Union[PublishOutcome, str]] = ..., detail: _Optional[str] = ...) -> None: ...
+
+class CancelScheduledRequest(_message.Message):
+    __slots__ = ("exchange", "routing_key", "message_ids")
+    EXCHANGE_FIELD_NUMBER: _ClassVar[int]
+    ROUTING_KEY_FIELD_NUMBER: _ClassVar[int]
+    MESSAGE_IDS_FIELD_NUMBER: _ClassVar[int]
+    exchange: str
+    routing_key: str
+    message_ids: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, exchange: _Optional[str] = ..., routing_key: _Optional[str] = ..., message_ids: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class CancelScheduledResponse(_message.Message):
+    __slots__ = ("results",)
+    RESULTS_FIELD_NUMBER: _ClassVar[int]
+    results: _containers.RepeatedCompositeFieldContainer[CancelResult]
+    def __init__(self, results: _Optional[_Iterable[_Union[CancelResult, _Mapping]]] = ...) -> None: ...
+
+class CancelResult(_message.Message):
+    __slots__ = ("message_id", "outcome")
+    MESSAGE_ID_FIELD_NUMBER: _ClassVar[int]
+    OUTCOME_FIELD_NUMBER: _ClassVar[int]
+    message_id: str
+    outcome: CancelOutcome
+    def __init__(self, message_id: _Optional[str] = ..., outcome: _Optional[_Union[CancelOutcome, str]] = ...) -> None: ...
 
 class DeclareQueueRequest(_message.Message):
     __slots__ = ("queue", "arguments", "bindings")

@@ -68,6 +68,11 @@ class GatewayServiceStub(object):
                 request_serializer=ackgate_dot_v1_dot_gateway__pb2.PublishRequest.SerializeToString,
                 response_deserializer=ackgate_dot_v1_dot_gateway__pb2.PublishResponse.FromString,
                 _registered_method=True)
+        self.CancelScheduled = channel.unary_unary(
+                '/ackgate.v1.GatewayService/CancelScheduled',
+                request_serializer=ackgate_dot_v1_dot_gateway__pb2.CancelScheduledRequest.SerializeToString,
+                response_deserializer=ackgate_dot_v1_dot_gateway__pb2.CancelScheduledResponse.FromString,
+                _registered_method=True)
         self.DeclareQueue = channel.unary_unary(
                 '/ackgate.v1.GatewayService/DeclareQueue',
                 request_serializer=ackgate_dot_v1_dot_gateway__pb2.DeclareQueueRequest.SerializeToString,
@@ -130,6 +135,13 @@ class GatewayServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def CancelScheduled(self, request, context):
+        """Calls off messages that were published with `delay` or `deliver_at`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def DeclareQueue(self, request, context):
         """Makes sure that a durable queue and its bindings exist.
         """
@@ -176,6 +188,11 @@ def add_GatewayServiceServicer_to_server(servicer, server):
                     servicer.Publish,
                     request_deserializer=ackgate_dot_v1_dot_gateway__pb2.PublishRequest.FromString,
                     response_serializer=ackgate_dot_v1_dot_gateway__pb2.PublishResponse.SerializeToString,
+            ),
+            'CancelScheduled': grpc.unary_unary_rpc_method_handler(
+                    servicer.CancelScheduled,
+                    request_deserializer=ackgate_dot_v1_dot_gateway__pb2.CancelScheduledRequest.FromString,
+                    response_serializer=ackgate_dot_v1_dot_gateway__pb2.CancelScheduledResponse.SerializeToString,
             ),
             'DeclareQueue': grpc.unary_unary_rpc_method_handler(
                     servicer.DeclareQueue,
@@ -354,6 +371,33 @@ class GatewayService(object):
             '/ackgate.v1.GatewayService/Publish',
             ackgate_dot_v1_dot_gateway__pb2.PublishRequest.SerializeToString,
             ackgate_dot_v1_dot_gateway__pb2.PublishResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CancelScheduled(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/ackgate.v1.GatewayService/CancelScheduled',
+            ackgate_dot_v1_dot_gateway__pb2.CancelScheduledRequest.SerializeToString,
+            ackgate_dot_v1_dot_gateway__pb2.CancelScheduledResponse.FromString,
             options,
             channel_credentials,
             insecure,
