@@ -24,7 +24,7 @@ const handle: Handler = async (message, { signal }) => {
   await sleep(order.work_ms, undefined, { signal });
   if (nextQueue) {
     const { body, messageId } = message;
-    await client.publish({ routingKey: nextQueue, body, messageId }, { signal });
+    message.publishOnAck({ routingKey: nextQueue, body, messageId });
   }
   appendFileSync(recordFile, `${order.id}\n`);
 };

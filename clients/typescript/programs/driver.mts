@@ -17,16 +17,21 @@ function remember(received: ackgate.Message[]): { messages: object[] } {
   return { messages: received.map(describe) };
 }
 
-async function awaitFinish(leaseId: string, signal: AbortSignal): Promise<void> {
+async function awaitFinish(message: ackgate.Message, signal: AbortSignal): Promise<void> {
+  const { leaseId, stopSignal } = message;
   const revoked = () => emit("revoked", { lease_id: leaseId });
+  const stopping = () => emit("stopping", { lease_id: leaseId });
   signal.addEventListener("abort", revoked);
-  const { action, reason, delay } = await new Promise<Command>((resolve) =>
-    finishers.set(leaseId, resolve),
-  );
+  stopSignal.addEventListener("abort", stopping);
+  const command = await new Promise<Command>((resolve) => finishers.set(leaseId, resolve));
   signal.removeEventListener("abort", revoked);
-  if (action === "retry") throw new ackgate.Retry(reason, { delayMs: ms(delay) });
+  stopSignal.removeEventListener("abort", stopping);
+  const { action, reason, delay } = command;
+  const checkpoint = command.checkpoint && Buffer.from(command.checkpoint, "base64");
+  if (action === "retry") throw new ackgate.Retry(reason, { delayMs: ms(delay), checkpoint });
+  if (action === "snooze") throw new ackgate.Snooze(ms(delay)!, { checkpoint });
   if (action === "reject") throw new ackgate.Reject(reason);
-  if (action === "requeue") throw new ackgate.Requeue();
+  if (action === "requeue") throw new ackgate.Requeue({ checkpoint });
   if (action === "discard") throw new ackgate.Discard();
   if (action === "fail") throw new Error(reason);
 }
@@ -51,7 +56,7 @@ async function consume(command: Command): Promise<void> {
   }
   const handle: ackgate.BatchHandler = async (batch, { signal }) => {
     emit("started", remember(batch));
-    if (!command.auto) await awaitFinish(batch[0]!.leaseId, signal);
+    if (!command.auto) await awaitFinish(batch[0]!, signal);
   };
   await (consumer =
     command.mode === "batch"
@@ -62,6 +67,7 @@ async function consume(command: Command): Promise<void> {
 function settle({ lease_id, action, reason, delay }: Command): Promise<ackgate.Outcome> {
   const message = messages.get(lease_id)!;
   if (action === "retry" || action === "fail") return message.retry(reason, { delayMs: ms(delay) });
+  if (action === "snooze") return message.snooze(ms(delay)!);
   return action === "reject" ? message.reject(reason) : message[action]();
 }
 
@@ -102,6 +108,20 @@ async function execute(command: Command): Promise<object | void> {
       );
     case "extend":
       return { outcome: await messages.get(command.lease_id)!.extend(ms(command.lease_duration)) };
+    case "save_checkpoint":
+      return messages
+        .get(command.lease_id)!
+        .saveCheckpoint(Buffer.from(command.checkpoint ?? "", "base64"));
+    case "publish_on_ack":
+      for (const each of command.messages)
+        messages.get(command.lease_id)!.publishOnAck(toPublication(each));
+      return;
+    case "cancel_scheduled": {
+      const { exchange, routing_key: key, message_ids: ids } = command;
+      if (ids.length === 1)
+        return { outcomes: [await client.cancelScheduled(key, ids[0]!, { exchange })] };
+      return { outcomes: await client.cancelScheduled(key, ids, { exchange }) };
+    }
     case "publish": {
       const list = command.messages.map(toPublication);
       const options = { allowUnroutable: command.allow_unroutable, ordered: command.ordered };

@@ -32,6 +32,8 @@ interface Outgoing {
   ttl?: number;
   transient?: boolean;
   headers?: Table;
+  delay?: number;
+  deliver_at?: number;
 }
 
 export interface Command {
@@ -53,9 +55,13 @@ export interface Command {
   wait_for_queue?: boolean;
   stop_timeout?: number;
   lease_id: string;
-  action: "ack" | "retry" | "reject" | "requeue" | "discard" | "fail";
+  action: "ack" | "retry" | "snooze" | "reject" | "requeue" | "discard" | "fail";
   reason?: string;
   delay?: number;
+  checkpoint?: string;
+  exchange?: string;
+  routing_key: string;
+  message_ids: string[];
   max_messages?: number;
   wait?: number;
   messages: Outgoing[];
@@ -121,6 +127,9 @@ export function toPublication(message: Outgoing): Publication {
     ttlMs: ms(message.ttl),
     transient: message.transient,
     headers: toHeaders(message.headers),
+    delayMs: ms(message.delay),
+    deliverAt:
+      message.deliver_at === undefined ? undefined : new Date(Math.ceil(message.deliver_at * 1000)),
   };
 }
 
@@ -149,6 +158,8 @@ export function describe(message: Message): object {
     last_failure: message.lastFailure,
     dedup_key: message.dedupKey,
     order_key: message.orderKey,
+    checkpoint: message.checkpoint.toString("base64") || undefined,
+    fence: message.fence,
     json: message.contentType === "application/json" ? message.json() : undefined,
   };
 }

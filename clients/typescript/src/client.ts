@@ -3,6 +3,7 @@ import { readFile } from "node:fs/promises";
 import { hostname } from "node:os";
 import { types } from "node:util";
 import { type ChannelCredentials, credentials } from "@grpc/grpc-js";
+import { checkCount, checkMs } from "./checks.js";
 import { ConsumerTask } from "./consumer-task.js";
 import { MAX_RESPONSE_BYTES } from "./endpoint.js";
 import { Gateways } from "./gateways.js";
@@ -11,20 +12,19 @@ import { encodeHeaders, type Headers } from "./headers.js";
 import { Lease } from "./lease.js";
 import { forQueue, type Logger, quote, stderrLogger } from "./log.js";
 import type { Message } from "./message.js";
-import {
-  type BatchHandler,
-  type BatchOptions,
-  type CallOptions,
-  checkCount,
-  checkMs,
-  type ConnectOptions,
-  type ConsumeOptions,
-  type Handler,
-  type LeaseOptions,
+import type {
+  BatchHandler,
+  BatchOptions,
+  CallOptions,
+  ConnectOptions,
+  ConsumeOptions,
+  Handler,
+  LeaseOptions,
 } from "./options.js";
 import type { Publication } from "./publication.js";
 import { publish, type PublishOptions } from "./publisher.js";
 import { retryPolicy } from "./request.js";
+import { type CancelOptions, type CancelOutcome, cancelScheduled } from "./scheduled.js";
 import { now, toDuration } from "./time.js";
 import { UnaryLeaseManager } from "./unary-lease-manager.js";
 
@@ -161,7 +161,8 @@ export class Client {
       signal: options.signal,
       waitMs,
     });
-    const owner = new UnaryLeaseManager(this.#gateways, queue, this.#settling);
+    const logger = forQueue(this.#logger, queue);
+    const owner = new UnaryLeaseManager(this.#gateways, queue, logger, this.#settling);
     return deliveries.map((delivery) => new Lease(owner, delivery).message);
   }
 
@@ -176,6 +177,27 @@ export class Client {
     if (typeof messages !== "object") throw new TypeError("publish takes { routingKey, body }");
     const ids = await publish(this.#gateways, [messages].flat(), options);
     return Array.isArray(messages) ? ids : ids[0]!;
+  }
+
+  /** Calls off a message that was published with `delayMs` or `deliverAt`. */
+  cancelScheduled(
+    routingKey: string,
+    messageId: string,
+    options?: CancelOptions,
+  ): Promise<CancelOutcome>;
+  /** Resolves to an outcome for each ID, in order. */
+  cancelScheduled(
+    routingKey: string,
+    messageIds: readonly string[],
+    options?: CancelOptions,
+  ): Promise<CancelOutcome[]>;
+  async cancelScheduled(
+    routingKey: string,
+    ids: string | readonly string[],
+    options: CancelOptions = {},
+  ): Promise<CancelOutcome | CancelOutcome[]> {
+    const outcomes = await cancelScheduled(this.#gateways, routingKey, [ids].flat(), options);
+    return Array.isArray(ids) ? outcomes : outcomes[0]!;
   }
 
   /** Makes sure that a durable queue and its bindings exist. True if it created the queue. */
@@ -213,7 +235,8 @@ export class Client {
     this.#closing = true;
     for (const task of this.#consumers) task.stop();
     await Promise.allSettled(Array.from(this.#consumers, (task) => task.done));
-    await Promise.allSettled(this.#settling);
+    // A settlement is sent only once its message's saves have ended.
+    while (this.#settling.size > 0) await Promise.allSettled(this.#settling);
     this.#gateways.close();
   }
 

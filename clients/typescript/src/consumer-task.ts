@@ -1,4 +1,5 @@
-import { once } from "node:events";
+import { once, setMaxListeners } from "node:events";
+import { checkCount, checkMs } from "./checks.js";
 import { Dispatcher } from "./dispatcher.js";
 import { MAX_RESPONSE_BYTES } from "./endpoint.js";
 import { describe } from "./failure.js";
@@ -8,11 +9,11 @@ import { LeaseManager } from "./lease-manager.js";
 import type { Lease } from "./lease.js";
 import { type Logger, quote } from "./log.js";
 import type { Message } from "./message.js";
-import { type BatchHandler, type BatchOptions, checkCount, checkMs } from "./options.js";
+import type { BatchHandler, BatchOptions } from "./options.js";
 import { retryPolicy } from "./request.js";
 import { REQUEUE } from "./settlement.js";
 import { Subscriber } from "./subscriber.js";
-import { now, Notifier, toDuration } from "./time.js";
+import { MAX_LEASE_MS, now, Notifier, toDuration } from "./time.js";
 
 /** After the stop timeout: how long aborted handlers get to end, and when the wait for answers ends. */
 const HANDLER_GRACE_MS = 2000;
@@ -37,7 +38,7 @@ export class ConsumerTask {
     handler: BatchHandler | undefined,
     private readonly options: BatchOptions,
   ) {
-    const leaseMs = checkMs("leaseDurationMs", options.leaseDurationMs ?? 30_000, 1);
+    const leaseMs = checkMs("leaseDurationMs", options.leaseDurationMs ?? 30_000, 1, MAX_LEASE_MS);
     const concurrency = checkCount("concurrency", options.concurrency ?? 10);
     const batchSize = checkCount("batchSize", options.batchSize ?? 1);
     this.#stopTimeoutMs = checkMs("stopTimeoutMs", options.stopTimeoutMs ?? 25_000);
@@ -53,7 +54,9 @@ export class ConsumerTask {
     // Throws now for a value that would otherwise fail every stream.
     pb.Subscribe.encode(subscribe);
     this.#dispatcher = new Dispatcher(handler, concurrency, batchSize, logger, this.#progress);
-    this.#leases = new LeaseManager(gateways, queue, leaseMs, {
+    // Every handler may listen to it.
+    setMaxListeners(0, this.#stopping.signal);
+    this.#leases = new LeaseManager(gateways, queue, leaseMs, logger, this.#stopping.signal, {
       settled: (lease) => this.#settled(lease),
       revoked: (leases, why) => this.#revoked(leases, why),
       failed: (error) => this.stop(error),
@@ -77,9 +80,9 @@ export class ConsumerTask {
   stop(error?: Error): void {
     this.#error ??= error;
     if (this.#stopping.signal.aborted) return;
-    this.#stopping.abort();
     // Pause first, or the gateway would deliver the requeued messages here again.
     this.#subscriber.delivering?.pause();
+    this.#stopping.abort();
     this.#dispatcher.close();
   }
 

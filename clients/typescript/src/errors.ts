@@ -15,7 +15,10 @@ export class GatewayError extends Error {
   }
 }
 
-/** The reason of a handler's aborted signal: its message may go to another worker. */
+/**
+ * The lease has ended, and its message may go to another worker. It is the reason of a handler's
+ * aborted signal, and an error of `saveCheckpoint`.
+ */
 export class LeaseRevoked extends Error {
   override readonly name = "LeaseRevoked";
 }
@@ -48,4 +51,12 @@ export function isRefusal(error: GatewayError): boolean {
 /** @internal Whether another try, here or at another gateway, could end differently. */
 export function isTransient(error: unknown): error is GatewayError {
   return error instanceof GatewayError && !FINAL.has(error.code);
+}
+
+/** @internal Whether this is how a gateway refuses a follow-up's route, or one of its fields. */
+export function mayConcernFollowUps(error: unknown): error is GatewayError {
+  return (
+    error instanceof GatewayError &&
+    (error.code === "PERMISSION_DENIED" || error.code === "INVALID_ARGUMENT")
+  );
 }

@@ -6,7 +6,7 @@ const MAX_ERRORS_SEARCHED = 10_000;
 const MAX_MEMBERS_DESCRIBED = 5;
 const MAX_MEMBER_DEPTH = 4;
 /** If a handler throws several of these in one group, the one that is first here wins. */
-const SAFEST_FIRST: Action[] = ["retry", "requeue", "reject", "discard"];
+const SAFEST_FIRST: Action[] = ["retry", "snooze", "requeue", "reject", "discard"];
 
 function tryRead<T>(read: () => T): T | undefined {
   try {

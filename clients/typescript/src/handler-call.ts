@@ -3,7 +3,7 @@ import { chosenSettlement, failedAttempt, stackOf } from "./failure.js";
 import type { Lease, LeaseCall } from "./lease.js";
 import { type Logger, quote } from "./log.js";
 import type { BatchHandler } from "./options.js";
-import { ACK } from "./settlement.js";
+import { ACK, withoutCheckpoint } from "./settlement.js";
 
 /** Takes one slot. It is a running handler, or a message taken in manual mode. */
 export class HandlerCall implements LeaseCall {
@@ -49,6 +49,10 @@ export class HandlerCall implements LeaseCall {
     } catch (error) {
       const chosen = chosenSettlement(error);
       settlement = chosen ?? failedAttempt(error);
+      if (settlement.checkpoint && this.leases.length > 1) {
+        logger?.warn("a checkpoint belongs to one message, so that of a batch is left out");
+        settlement = withoutCheckpoint(settlement);
+      }
       if (!chosen && !this.#controller?.signal.aborted) {
         const id = quote(this.leases[0]?.message.messageId ?? "");
         const trace = stackOf(error) ?? settlement.reason;

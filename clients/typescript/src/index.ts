@@ -30,8 +30,10 @@ export {
   type PublishOutcome,
   type PublishResult,
 } from "./publisher.js";
+export type { CancelOptions, CancelOutcome } from "./scheduled.js";
 export {
   type Action,
+  type CheckpointOptions,
   Discard,
   type Outcome,
   Reject,
@@ -39,5 +41,6 @@ export {
   Retry,
   type RetryOptions,
   type Settlement,
+  Snooze,
   type Verdict,
 } from "./settlement.js";

@@ -1,9 +1,12 @@
+import { CheckpointSaver } from "./checkpoint-saver.js";
+import { KnownRoutes } from "./follow-ups.js";
 import type { Gateways } from "./gateways.js";
 import type * as pb from "./gen/ackgate/v1/gateway.js";
 import { Lease, type LeaseOwner, type LeaseStream } from "./lease.js";
-import { extensions, outcomeOf, type Request, settlements } from "./request.js";
+import type { Logger } from "./log.js";
+import { extensions, followUpsOf, outcomeOf, type Request, settlements } from "./request.js";
 import { ACK, type Outcome, REQUEUE } from "./settlement.js";
-import { now, toMs } from "./time.js";
+import { MAX_TIMER_MS, now, toMs } from "./time.js";
 import { extendOnce } from "./unary-lease-manager.js";
 import { UnaryRetrier, type RetryTask } from "./unary-retrier.js";
 
@@ -15,12 +18,14 @@ export interface LeaseManagerListener {
 
 /** Renews and settles a consumer's leases: on their own stream, or by unary calls once it ends. */
 export class LeaseManager implements LeaseOwner {
+  readonly knownRoutes = new KnownRoutes();
   /** A lease is here from its delivery until it is revoked or its settlement is answered. */
   readonly #held = new Map<string, Lease>();
   /** By de-duplication key, the leases that expired while their acks were being sent. */
   readonly #ackedLate = new Map<string, Lease>();
   readonly #renewer: UnaryRetrier;
   readonly #settler: UnaryRetrier;
+  readonly #saver: CheckpointSaver;
   readonly #renewal: NodeJS.Timeout;
   #expiry: NodeJS.Timeout | undefined;
 
@@ -28,6 +33,8 @@ export class LeaseManager implements LeaseOwner {
     private readonly gateways: Gateways,
     readonly queue: string,
     private readonly leaseMs: number,
+    readonly logger: Logger,
+    readonly stopSignal: AbortSignal,
     private readonly listener: LeaseManagerListener,
   ) {
     const retrier = (plan: (leases: Lease[]) => Request[], failed: RetryTask["failed"]) =>
@@ -47,6 +54,9 @@ export class LeaseManager implements LeaseOwner {
     this.#settler = retrier(
       (leases) => settlements(queue, leases),
       (leases) => leases.forEach((lease) => this.#complete(lease, "unavailable")),
+    );
+    this.#saver = new CheckpointSaver(gateways, Infinity, (request, results) =>
+      this.#apply(request, results),
     );
     this.#renewal = setInterval(() => this.#renew(), leaseMs / 3);
   }
@@ -73,8 +83,14 @@ export class LeaseManager implements LeaseOwner {
       this.#held.set(lease.id, lease);
       stream.count(1);
     }
-    if (stream.open) stream.settle(lease);
+    const followUps = lease.settlement === ACK ? lease.followUps : undefined;
+    const hasNewRoute = followUps && !this.knownRoutes.cover(followUps.publications);
+    if (stream.open && !hasNewRoute) stream.settle(lease);
     else this.#settler.send(lease);
+  }
+
+  save(lease: Lease, checkpoint: Buffer): Promise<void> {
+    return this.#saver.save(lease, checkpoint);
   }
 
   extend(lease: Lease, durationMs: number | undefined): Promise<Outcome> {
@@ -92,7 +108,7 @@ export class LeaseManager implements LeaseOwner {
     for (const lease of this.#held.values()) {
       if (lease.stream !== stream) continue;
       this.#renewer.send(lease);
-      if (lease.settlement) this.#settler.send(lease);
+      if (lease.settlement && !lease.saving) this.#settler.send(lease);
     }
     this.#expire();
   }
@@ -135,12 +151,15 @@ export class LeaseManager implements LeaseOwner {
   close(): void {
     clearInterval(this.#renewal);
     clearTimeout(this.#expiry);
+    this.#saver.close();
     this.#settler.timeoutMs = this.gateways.timeoutMs;
     for (const lease of [...this.#held.values()]) this.#complete(lease, "unavailable");
   }
 
   /** Returns the leases whose result is UNAVAILABLE. */
-  #apply({ leases, kind, madeAt }: Request, results: pb.LeaseResult[]): Lease[] {
+  #apply(request: Request, results: pb.LeaseResult[]): Lease[] {
+    const { leases, kind, madeAt } = request;
+    if (results.length > 0) this.knownRoutes.learn(followUpsOf(request));
     const unavailable: Lease[] = [];
     const lost: Lease[] = [];
     leases.forEach((lease, i) => {
@@ -194,7 +213,8 @@ export class LeaseManager implements LeaseOwner {
       Infinity,
     );
     clearTimeout(this.#expiry);
-    if (next < Infinity) this.#expiry = setTimeout(() => this.#expire(), next - time);
+    if (next < Infinity)
+      this.#expiry = setTimeout(() => this.#expire(), Math.min(next - time, MAX_TIMER_MS));
     this.#revoke(expired, "no gateway renewed the lease in time");
   }
 }

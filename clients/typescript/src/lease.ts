@@ -1,12 +1,26 @@
+import { mayConcernFollowUps } from "./errors.js";
+import { FollowUps } from "./follow-ups.js";
 import type * as pb from "./gen/ackgate/v1/gateway.js";
+import { type Logger, quote } from "./log.js";
 import { Message, type MessageLease } from "./message.js";
-import { ACK, type Outcome, REQUEUE, type Settlement } from "./settlement.js";
+import type { Publication } from "./publication.js";
+import {
+  ACK,
+  checkCheckpoint,
+  nack,
+  type Outcome,
+  REQUEUE,
+  type Settlement,
+  withoutCheckpoint,
+} from "./settlement.js";
 
 /** What a lease needs from the stream that delivered it. */
 export interface LeaseStream {
   readonly open: boolean;
   settle(lease: Lease): void;
   renew(leases: Lease[]): void;
+  /** The outcome is `unavailable` if the stream ends first. */
+  save(lease: Lease, checkpoint: Buffer): Promise<Outcome>;
   count(change: number): void;
 }
 
@@ -19,7 +33,14 @@ export interface LeaseCall {
 /** Sends a lease's requests to the gateway. */
 export interface LeaseOwner {
   readonly queue: string;
+  readonly logger: Logger | undefined;
+  /** Aborted once the consumer's graceful stop has begun. */
+  readonly stopSignal: AbortSignal;
+  /** Called once, when the lease has its settlement and no checkpoint is being saved. */
   settle(lease: Lease): void;
+  save(lease: Lease, checkpoint: Buffer): Promise<void>;
+  /** `ended` resolves once that save has ended, and any settlement that waited is on its way. */
+  saveStarted?(ended: Promise<void>): void;
   extend(lease: Lease, durationMs: number | undefined): Promise<Outcome>;
 }
 
@@ -37,6 +58,10 @@ export class Lease implements MessageLease {
   /** The stream that delivered it, which may since have ended. */
   stream: LeaseStream | undefined;
   expiresAt = Infinity;
+  checkpoint: Buffer;
+  followUps: FollowUps | undefined;
+  /** Set while checkpoints are being saved. It resolves once the last of them has ended. */
+  saving: Promise<void> | undefined;
   #error: Error | undefined;
   /** Made only when asked for: most handlers never look at the outcome. */
   #answered: Promise<Outcome> | undefined;
@@ -47,6 +72,7 @@ export class Lease implements MessageLease {
     delivery: pb.Delivery,
   ) {
     this.id = delivery.leaseId;
+    this.checkpoint = delivery.checkpoint;
     this.message = new Message(this, owner.queue, delivery);
   }
 
@@ -59,15 +85,56 @@ export class Lease implements MessageLease {
     return this.call?.signal ?? new AbortController().signal;
   }
 
+  get stopSignal(): AbortSignal {
+    return this.owner.stopSignal;
+  }
+
+  /** Each save waits for the one before it, and the settlement waits for the last. */
+  async saveCheckpoint(data: Uint8Array | string): Promise<void> {
+    const checkpoint = checkCheckpoint(data);
+    if (!this.message.dedupKey) {
+      throw new Error("the message has no dedupKey, so it cannot have a checkpoint");
+    }
+    this.#checkUnsettled();
+    const save = async () => {
+      await this.owner.save(this, checkpoint);
+      this.checkpoint = checkpoint;
+    };
+    const ended = () => {
+      if (this.saving !== saving) return;
+      this.saving = undefined;
+      if (this.settlement && !this.outcome) this.owner.settle(this);
+    };
+    const saved = this.saving?.then(save) ?? save();
+    const saving: Promise<void> = (this.saving = saved.then(ended, ended));
+    this.owner.saveStarted?.(saving);
+    await saved;
+  }
+
+  publishOnAck(publication: Publication): void {
+    this.#checkUnsettled();
+    const followUps = this.followUps ?? new FollowUps();
+    followUps.add(publication);
+    this.followUps = followUps;
+  }
+
+  /** Replaces an ack that a gateway has refused. The caller sends the new settlement. */
+  retryIfFollowUpsRefused(error: unknown): boolean {
+    if (this.settlement !== ACK || !this.followUps || !mayConcernFollowUps(error)) return false;
+    this.followUps.refused = true;
+    this.settlement = nack("retry", `the follow-ups were refused: ${error.message}`);
+    this.#warn(`fails this attempt, as its follow-ups were refused: ${quote(error.message)}`);
+    return true;
+  }
+
   extend(durationMs: number | undefined): Promise<Outcome> {
     return this.owner.extend(this, durationMs);
   }
 
   settle(settlement: Settlement): void {
     if (this.settlement) return;
-    // The handler failed because it was told to stop, so no attempt is counted.
-    this.settlement = this.revokedByStop && settlement !== ACK ? REQUEUE : settlement;
-    this.owner.settle(this);
+    this.settlement = settlement === ACK ? ACK : this.#fitNack(settlement);
+    if (!this.saving) this.owner.settle(this);
     this.call?.update();
   }
 
@@ -79,16 +146,36 @@ export class Lease implements MessageLease {
 
   settleAndWait(settlement: Settlement): Promise<Outcome> {
     // The stop has already requeued the message, so this ack comes too late.
-    if (settlement === ACK && this.revokedByStop && this.settlement === REQUEUE) {
+    if (settlement === ACK && this.revokedByStop && this.settlement?.action === "requeue") {
       return Promise.resolve("gone");
     }
     this.settle(settlement);
     return (this.#answered ??= new Promise((resolve, reject) => {
       this.#wake = () => {
         if (this.#error) reject(this.#error);
+        // The `ok` of a retry that replaced a refused ack must not pass for the ack's.
+        else if (this.outcome === "ok" && this.followUps?.refused) resolve("gone");
         else if (this.outcome) resolve(this.outcome);
       };
       this.#wake();
     }));
+  }
+
+  #fitNack(settlement: Settlement): Settlement {
+    if (settlement.checkpoint && !this.message.dedupKey) {
+      this.#warn("has no dedupKey, so its checkpoint is left out");
+      settlement = withoutCheckpoint(settlement);
+    }
+    if (!this.revokedByStop || settlement.action === "snooze") return settlement;
+    // The handler failed because it was told to stop, so no attempt is counted.
+    return { ...REQUEUE, checkpoint: settlement.checkpoint };
+  }
+
+  #checkUnsettled(): void {
+    if (this.settlement) throw new Error("the message is already settled");
+  }
+
+  #warn(text: string): void {
+    this.owner.logger?.warn(`message ${quote(this.message.messageId)} ${text}`);
   }
 }

@@ -1,7 +1,9 @@
 import * as pb from "./gen/ackgate/v1/gateway.js";
 import { decodeHeaders, exactInteger, type Headers } from "./headers.js";
+import type { Publication } from "./publication.js";
 import {
   ACK,
+  type CheckpointOptions,
   nack,
   REQUEUE,
   type Outcome,
@@ -15,6 +17,10 @@ const BYTE_ORDER_MARK = "\uFEFF";
 /** @internal What a message needs from its lease. */
 export interface MessageLease {
   readonly signal: AbortSignal;
+  readonly stopSignal: AbortSignal;
+  readonly checkpoint: Buffer;
+  saveCheckpoint(data: Uint8Array | string): Promise<void>;
+  publishOnAck(publication: Publication): void;
   settleAndWait(settlement: Settlement): Promise<Outcome>;
   extend(durationMs: number | undefined): Promise<Outcome>;
 }
@@ -55,6 +61,8 @@ export class Message {
   readonly dedupKey: string;
   /** Messages with the same order key come one at a time, in order; empty if it has none. */
   readonly orderKey: string;
+  /** Grows with each hand-out of the `dedupKey`; 0 if there is none. */
+  readonly fence: number;
   readonly #lease: MessageLease;
 
   /** @internal */
@@ -83,12 +91,48 @@ export class Message {
     this.lastFailure = delivery.lastFailure;
     this.dedupKey = delivery.dedupKey;
     this.orderKey = delivery.orderKey;
+    this.fence = Number(delivery.fence);
     this.#lease = lease;
   }
 
   /** Aborted when a consumer learns that the lease is revoked; the same as the handler's. */
   get signal(): AbortSignal {
     return this.#lease.signal;
+  }
+
+  /** True once the consumer's graceful stop has begun. */
+  get stopping(): boolean {
+    return this.#lease.stopSignal.aborted;
+  }
+
+  /** Aborted when `stopping` becomes true. A consumer's messages share it, so remove listeners. */
+  get stopSignal(): AbortSignal {
+    return this.#lease.stopSignal;
+  }
+
+  /** The progress that was last saved, under this lease or an earlier one. Empty if none. */
+  get checkpoint(): Buffer {
+    return this.#lease.checkpoint;
+  }
+
+  /**
+   * Saves up to 64 KiB of progress for the next hand-out of a keyed message. It rejects with
+   * `LeaseRevoked` if the lease has ended.
+   */
+  saveCheckpoint(data: Uint8Array | string): Promise<void> {
+    return this.#lease.saveCheckpoint(data);
+  }
+
+  /**
+   * Adds a message that is published only if this run's ack marks the work as done. With no
+   * `messageId`, the gateway derives one from this message's key. An ack can have up to 100
+   * follow-ups and 1 MiB.
+   */
+  publishOnAck(publication: Publication): void {
+    if (typeof publication !== "object" || Array.isArray(publication)) {
+      throw new TypeError("publishOnAck takes one { routingKey, body }");
+    }
+    this.#lease.publishOnAck(publication);
   }
 
   /** Parses the body. The result is not checked against `T`. */
@@ -109,7 +153,12 @@ export class Message {
 
   /** Fails this attempt: the message comes again, or is dead-lettered after the last. */
   retry(reason?: string, options?: RetryOptions): Promise<Outcome> {
-    return this.#lease.settleAndWait(nack("retry", reason, options?.delayMs));
+    return this.#lease.settleAndWait(nack("retry", reason, options));
+  }
+
+  /** The message comes again after `delayMs`, up to 30 days, with no attempt counted. */
+  snooze(delayMs: number, { checkpoint }: CheckpointOptions = {}): Promise<Outcome> {
+    return this.#lease.settleAndWait(nack("snooze", "", { delayMs, checkpoint }));
   }
 
   /** Dead-letters it now. */
@@ -118,8 +167,9 @@ export class Message {
   }
 
   /** Gives it back, with no attempt counted. */
-  requeue(): Promise<Outcome> {
-    return this.#lease.settleAndWait(REQUEUE);
+  requeue({ checkpoint }: CheckpointOptions = {}): Promise<Outcome> {
+    const settlement = checkpoint === undefined ? REQUEUE : nack("requeue", "", { checkpoint });
+    return this.#lease.settleAndWait(settlement);
   }
 
   /** Throws it away. */

@@ -78,18 +78,3 @@ export interface LeaseOptions extends RetryPolicy, CallOptions {
   /** Default: the queue's. */
   leaseDurationMs?: number;
 }
-
-/** Past this, Node's timers fire at once. */
-const MAX_TIMER_MS = 2 ** 31 - 1;
-
-/** @internal */
-export function checkMs(name: string, value: number, least = 0): number {
-  if (typeof value === "number" && value >= least && value <= MAX_TIMER_MS) return value;
-  throw new RangeError(`${name} must be a number from ${least} to ${MAX_TIMER_MS}, not ${value}`);
-}
-
-/** @internal */
-export function checkCount(name: string, value: number, least = 1): number {
-  if (Number.isInteger(value) && value >= least) return value;
-  throw new RangeError(`${name} must be a whole number of at least ${least}, not ${value}`);
-}

@@ -1,7 +1,10 @@
 import { randomUUID } from "node:crypto";
+import { checkMs } from "./checks.js";
 import type * as pb from "./gen/ackgate/v1/gateway.js";
 import { asBuffer, encodeHeaders, type Headers, toSeconds } from "./headers.js";
-import { toDuration } from "./time.js";
+import { DAY_MS, toDuration } from "./time.js";
+
+const MAX_SCHEDULE_MS = 366 * DAY_MS;
 
 /** A message to publish. Give it either `body` or `json`. */
 export interface Publication {
@@ -30,6 +33,10 @@ export interface Publication {
   ttlMs?: number;
   /** True lets the broker lose it in a restart. */
   transient?: boolean;
+  /** Schedules the message for this long from now, up to 366 days. */
+  delayMs?: number;
+  /** Schedules the message for this time, in place of `delayMs`. A time that has passed means now. */
+  deliverAt?: Date;
 }
 
 /** @internal */
@@ -50,15 +57,34 @@ function encodeTimestamp({ timestamp }: Publication): bigint | undefined {
   return timestamp instanceof Date ? toSeconds(timestamp) : BigInt(timestamp);
 }
 
+function encodeDelay({ delayMs, deliverAt }: Publication): pb.Publication["delay"] {
+  if (delayMs === undefined) return undefined;
+  if (deliverAt !== undefined)
+    throw new TypeError("give a message either delayMs or deliverAt, not both");
+  return toDuration(checkMs("delayMs", delayMs, 0, MAX_SCHEDULE_MS));
+}
+
+function encodeDeliverAt({ deliverAt }: Publication): Date | undefined {
+  if (deliverAt === undefined) return undefined;
+  const time = Number(deliverAt);
+  if (time <= Date.now() + MAX_SCHEDULE_MS) return new Date(Math.max(time, 0));
+  throw new RangeError("deliverAt must be a valid Date, at most 366 days ahead");
+}
+
 /** @internal */
-export function encodePublication(publication: Publication): EncodedPublication {
+export function encodePublication(
+  publication: Publication,
+  defaultId: () => string = randomUUID,
+): EncodedPublication {
   const defaultType = publication.json === undefined ? "" : "application/json";
   return {
     exchange: publication.exchange ?? "",
     routingKey: publication.routingKey ?? "",
+    delay: encodeDelay(publication),
+    deliverAt: encodeDeliverAt(publication),
     message: {
       body: encodeBody(publication),
-      messageId: String(publication.messageId ?? "") || randomUUID(),
+      messageId: String(publication.messageId ?? "") || defaultId(),
       headers: encodeHeaders(publication.headers),
       correlationId: publication.correlationId ?? "",
       contentType: publication.contentType ?? defaultType,

@@ -180,7 +180,11 @@ export async function publish(
   options: PublishOptions,
 ): Promise<string[]> {
   const outcome = options.ordered ? "not_sent" : "unknown";
-  const entries = publications.map(encodePublication).map((publication): Entry => {
+  const entries = publications.map((each): Entry => {
+    const publication = encodePublication(each);
+    if (options.ordered && (publication.delay ?? publication.deliverAt)) {
+      throw new TypeError("an ordered publish cannot have a message with delayMs or deliverAt");
+    }
     const { messageId } = publication.message;
     return { publication, result: { messageId, outcome, detail: "" } };
   });

@@ -1,13 +1,16 @@
+import { checkCount, checkMs } from "./checks.js";
 import * as pb from "./gen/ackgate/v1/gateway.js";
 import type { Lease } from "./lease.js";
-import { checkCount, checkMs, type RetryPolicy } from "./options.js";
-import { ACK, type Outcome, type Settlement } from "./settlement.js";
+import type { RetryPolicy } from "./options.js";
+import { ACK, MAX_DELAY_MS, type Outcome, type Settlement } from "./settlement.js";
 import { now, toDuration } from "./time.js";
 
 const MAX_LEASES = 10_000;
+const NO_CHECKPOINT = Buffer.alloc(0);
 
 const NACK_ACTIONS = {
   retry: pb.NackAction.RETRY,
+  snooze: pb.NackAction.SNOOZE,
   reject: pb.NackAction.REJECT,
   requeue: pb.NackAction.REQUEUE,
   discard: pb.NackAction.DISCARD,
@@ -47,27 +50,51 @@ export function extensions(queue: string, leases: Lease[], durationMs?: number):
   const leaseDuration = toDuration(durationMs);
   return split(leases, (leaseIds) => ({
     $case: "extend",
-    value: { queue, leaseIds, leaseDuration },
+    value: { queue, leaseIds, leaseDuration, checkpoint: NO_CHECKPOINT },
   }));
+}
+
+export function checkpointRequest(queue: string, lease: Lease, checkpoint: Buffer): Request {
+  const value = { queue, leaseIds: [lease.id], leaseDuration: undefined, checkpoint };
+  return { leases: [lease], kind: { $case: "extend", value }, madeAt: now() };
+}
+
+export function followUpsOf({ kind }: Request): pb.Publication[] {
+  return kind.$case === "ack" ? kind.value.publications : [];
+}
+
+/** Leases with equal keys share a request. Follow-ups and checkpoints go with exactly one lease. */
+function groupKey(lease: Lease, settlement: Settlement): Lease | string {
+  if (settlement === ACK) return lease.followUps ? lease : "";
+  const { action, delayMs, reason, checkpoint } = settlement;
+  return checkpoint ? lease : `${action} ${delayMs} ${reason}`;
 }
 
 /** The fewest requests that carry these leases' settlements. */
 export function settlements(queue: string, leases: Lease[]): Request[] {
-  const groups = new Map<string, { settlement: Settlement; leases: Lease[] }>();
+  const groups = new Map<Lease | string, { settlement: Settlement; leases: Lease[] }>();
   for (const lease of leases) {
     const settlement = lease.settlement!;
-    const key =
-      settlement === ACK ? "" : `${settlement.action} ${settlement.delayMs} ${settlement.reason}`;
+    const key = groupKey(lease, settlement);
     const group = groups.get(key);
     if (group) group.leases.push(lease);
     else groups.set(key, { settlement, leases: [lease] });
   }
-  return [...groups.values()].flatMap(({ settlement: { action, reason = "", delayMs }, leases }) =>
+  return [...groups.values()].flatMap(({ settlement, leases }) =>
     split(leases, (leaseIds) => {
+      const { action, reason = "", delayMs, checkpoint = NO_CHECKPOINT } = settlement;
       const value = { queue, leaseIds, multiple: false };
-      if (action === "ack") return { $case: "ack", value };
-      const delay = toDuration(delayMs);
-      return { $case: "nack", value: { ...value, action: NACK_ACTIONS[action], reason, delay } };
+      if (action === "ack") {
+        const publications = leases[0]!.followUps?.publications ?? [];
+        return { $case: "ack", value: { ...value, publications } };
+      }
+      const details = {
+        action: NACK_ACTIONS[action],
+        reason,
+        delay: toDuration(delayMs),
+        checkpoint,
+      };
+      return { $case: "nack", value: { ...value, ...details } };
     }),
   );
 }
@@ -75,6 +102,6 @@ export function settlements(queue: string, leases: Lease[]): Request[] {
 export function retryPolicy({ maxAttempts = 0, retryDelaysMs = [] }: RetryPolicy): pb.RetryPolicy {
   return {
     maxAttempts: checkCount("maxAttempts", maxAttempts, 0),
-    delays: retryDelaysMs.map((ms) => toDuration(checkMs("retryDelaysMs", ms))!),
+    delays: retryDelaysMs.map((ms) => toDuration(checkMs("retryDelaysMs", ms, 0, MAX_DELAY_MS))!),
   };
 }

@@ -1,9 +1,17 @@
 import type { ClientDuplexStream, StatusObject } from "@grpc/grpc-js";
 import type { Endpoint } from "./endpoint.js";
-import { fromStatus, GatewayError, isStopping } from "./errors.js";
+import { fromStatus, GatewayError, isStopping, mayConcernFollowUps } from "./errors.js";
 import * as pb from "./gen/ackgate/v1/gateway.js";
 import type { Lease, LeaseStream } from "./lease.js";
-import { extensions, type Request, settlements } from "./request.js";
+import {
+  checkpointRequest,
+  extensions,
+  followUpsOf,
+  outcomeOf,
+  type Request,
+  settlements,
+} from "./request.js";
+import type { Outcome } from "./settlement.js";
 import { now, toMs } from "./time.js";
 
 const SUBSCRIBE_MS = 15_000;
@@ -30,11 +38,14 @@ export class Stream implements LeaseStream {
   retired = false;
   /** Whether the gateway has answered `pause`, after which no delivery follows. */
   paused = false;
+  /** Its error may be about one ack's follow-ups, and then says nothing about the consumer. */
+  refusedFollowUps = false;
   #held = 0;
   readonly #generation: number;
   readonly #call: ClientDuplexStream<pb.ConsumeRequest, pb.ConsumeResponse>;
   #outbox: Lease[] = [];
   readonly #unanswered = new Map<number, Request>();
+  readonly #saves = new Map<Request, (outcome: Outcome) => void>();
   #lastId = 0;
   #pauseId: number | undefined;
   #silence = this.#expectWithin(SUBSCRIBE_MS);
@@ -81,6 +92,12 @@ export class Stream implements LeaseStream {
     this.#send(extensions("", leases));
   }
 
+  save(lease: Lease, checkpoint: Buffer): Promise<Outcome> {
+    const request = checkpointRequest("", lease, checkpoint);
+    this.#send([request]);
+    return new Promise((resolve) => this.#saves.set(request, resolve));
+  }
+
   /** Counts the leases that it holds, so that a draining stream closes after the last. */
   count(change: number): void {
     this.#held += change;
@@ -91,7 +108,12 @@ export class Stream implements LeaseStream {
     if (!this.open) return;
     this.open = false;
     clearTimeout(this.#silence);
+    this.refusedFollowUps =
+      mayConcernFollowUps(error) &&
+      [...this.#unanswered.values()].some((request) => followUpsOf(request).length > 0);
     this.#unanswered.clear();
+    for (const resolve of this.#saves.values()) resolve("unavailable");
+    this.#saves.clear();
     this.#call.cancel();
     if (error && isStopping(error)) this.endpoint.redial(this.#generation);
     this.#retire(error);
@@ -147,8 +169,11 @@ export class Stream implements LeaseStream {
         return this.listener.delivered(this, kind.value.deliveries);
       case "answer": {
         const request = this.#unanswered.get(requestId);
+        if (!request) return;
         this.#unanswered.delete(requestId);
-        return request && this.listener.answered(request, kind.value.results);
+        this.#saves.get(request)?.(outcomeOf(kind.value.results[0]));
+        this.#saves.delete(request);
+        return this.listener.answered(request, kind.value.results);
       }
       case "revoked":
         return this.listener.revoked(kind.value);

@@ -1,5 +1,5 @@
 import type { Dispatcher } from "./dispatcher.js";
-import { type GatewayError, isStopping, isTransient } from "./errors.js";
+import { isStopping, isTransient } from "./errors.js";
 import type { Gateways } from "./gateways.js";
 import * as pb from "./gen/ackgate/v1/gateway.js";
 import type { LeaseManager } from "./lease-manager.js";
@@ -45,13 +45,17 @@ export class Subscriber {
       if (stopping.aborted) return;
       const endpoint = this.gateways.current;
       const openedAt = now();
-      const error = await new Promise<GatewayError | undefined>((resolve) => {
-        const subscribe = { ...this.subscribe, prefetch: this.dispatcher.prefetch };
-        this.#streams.add(new Stream(endpoint, subscribe, this.#listener(resolve)));
-      });
+      const [stream, error] = await new Promise<Parameters<StreamListener["retired"]>>(
+        (resolve) => {
+          const subscribe = { ...this.subscribe, prefetch: this.dispatcher.prefetch };
+          const listener = this.#listener((...retired) => resolve(retired));
+          this.#streams.add(new Stream(endpoint, subscribe, listener));
+        },
+      );
       if (stopping.aborted) return;
+      if (stream.refusedFollowUps) this.leases.knownRoutes.forget();
       const waitsForQueue = error?.code === "NOT_FOUND" && waitForQueue;
-      const mayRetry: boolean = waitsForQueue || isTransient(error);
+      const mayRetry: boolean = waitsForQueue || stream.refusedFollowUps || isTransient(error);
       if (error && !mayRetry) throw error;
       const draining = !error || isStopping(error);
       if (draining) this.logger.info(`${endpoint.address} is draining, so the consumer moves on`);
@@ -61,7 +65,7 @@ export class Subscriber {
     }
   }
 
-  #listener(onRetired: (error?: GatewayError) => void): StreamListener {
+  #listener(onRetired: StreamListener["retired"]): StreamListener {
     return {
       subscribed: (stream, { prefetch }) => {
         if (!stream.paused && prefetch < this.dispatcher.prefetch) {
@@ -89,7 +93,7 @@ export class Subscriber {
         const failsOver = error ? isTransient(error) : stream.open;
         if (failsOver) this.gateways.failOver(stream.endpoint);
         this.dispatcher.requeueWaiting(stream);
-        onRetired(error);
+        onRetired(stream, error);
       },
       ended: (stream) => {
         this.#streams.delete(stream);

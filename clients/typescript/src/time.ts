@@ -1,5 +1,11 @@
 import type { Duration } from "./gen/google/protobuf/duration.js";
 
+export const DAY_MS = 24 * 3600 * 1000;
+/** The most that a queue's `max_hold` can be. */
+export const MAX_LEASE_MS = 30 * DAY_MS;
+/** Past this, Node's timers fire at once. */
+export const MAX_TIMER_MS = 2 ** 31 - 1;
+
 export const now = (): number => performance.now();
 
 export function toDuration(ms: number | undefined): Duration | undefined {

@@ -1,20 +1,27 @@
+import { CheckpointSaver } from "./checkpoint-saver.js";
+import { checkMs } from "./checks.js";
 import type { Gateways } from "./gateways.js";
 import type { LeaseOwner, Lease } from "./lease.js";
-import { checkMs } from "./options.js";
+import type { Logger } from "./log.js";
 import { extensions, outcomeOf, settlements } from "./request.js";
 import type { Outcome } from "./settlement.js";
+import { MAX_LEASE_MS } from "./time.js";
 import { UnaryRetrier } from "./unary-retrier.js";
 
 /** Owns the messages from `Client.lease`. It retries each request for the client's timeout. */
 export class UnaryLeaseManager implements LeaseOwner {
   readonly #retrier: UnaryRetrier;
+  readonly #saver: CheckpointSaver;
+  #stopSignal: AbortSignal | undefined;
 
-  /** @param settling Has a promise for as long as any of its settlements is unanswered. */
+  /** @param settling Has a promise for as long as any of its saves or settlements is unanswered. */
   constructor(
     private readonly gateways: Gateways,
     readonly queue: string,
-    settling: Set<Promise<void>>,
+    readonly logger: Logger,
+    private readonly settling: Set<Promise<void>>,
   ) {
+    this.#saver = new CheckpointSaver(gateways, gateways.timeoutMs);
     this.#retrier = new UnaryRetrier(
       gateways,
       {
@@ -25,13 +32,23 @@ export class UnaryLeaseManager implements LeaseOwner {
             if (outcome !== "unavailable") lease.answer(outcome);
           }),
         failed: (leases, error) => leases.forEach((lease) => lease.answer("unavailable", error)),
-        started: (finished) => {
-          settling.add(finished);
-          void finished.finally(() => settling.delete(finished));
-        },
+        started: (finished) => this.#track(finished),
       },
       gateways.timeoutMs,
     );
+  }
+
+  /** Never aborted, as these messages have no consumer. */
+  get stopSignal(): AbortSignal {
+    return (this.#stopSignal ??= new AbortController().signal);
+  }
+
+  save(lease: Lease, checkpoint: Buffer): Promise<void> {
+    return this.#saver.save(lease, checkpoint);
+  }
+
+  saveStarted(ended: Promise<void>): void {
+    this.#track(ended);
   }
 
   settle(lease: Lease): void {
@@ -41,6 +58,11 @@ export class UnaryLeaseManager implements LeaseOwner {
   extend(lease: Lease, durationMs: number | undefined): Promise<Outcome> {
     return extendOnce(this.gateways, lease, durationMs);
   }
+
+  #track(finished: Promise<void>): void {
+    this.settling.add(finished);
+    void finished.finally(() => this.settling.delete(finished));
+  }
 }
 
 export function extendOnce(
@@ -49,7 +71,7 @@ export function extendOnce(
   durationMs?: number,
 ): Promise<Outcome> {
   return new Promise((resolve, reject) => {
-    if (durationMs !== undefined) checkMs("durationMs", durationMs);
+    if (durationMs !== undefined) checkMs("durationMs", durationMs, 0, MAX_LEASE_MS);
     new UnaryRetrier(
       gateways,
       {

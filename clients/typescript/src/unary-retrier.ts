@@ -4,7 +4,7 @@ import { isTransient } from "./errors.js";
 import type { Gateways } from "./gateways.js";
 import * as pb from "./gen/ackgate/v1/gateway.js";
 import type { Lease } from "./lease.js";
-import { outcomeOf, type Request } from "./request.js";
+import { followUpsOf, outcomeOf, type Request } from "./request.js";
 import { now } from "./time.js";
 
 const TRY_TIMEOUT_MS = 5000;
@@ -83,6 +83,9 @@ export class UnaryRetrier {
         Math.min(TRY_TIMEOUT_MS, this.timeoutMs),
       ));
     } catch (error) {
+      if (followUpsOf(request).length > 0 && request.leases[0]!.retryIfFollowUpsRefused(error)) {
+        return request.leases;
+      }
       if (!isTransient(error)) {
         this.task.failed(request.leases, error as Error);
         return [];

@@ -36,7 +36,7 @@ test("a nack is fitted to the gateway's limits", async () => {
   for (const [delayMs, fitted] of [
     [-1, 0],
     [NaN, 0],
-    [Infinity, 86_400_000],
+    [Infinity, 30 * 86_400_000],
   ]) {
     assert.equal((await settlementOn(new Retry("", { delayMs }))).delayMs, fitted);
   }

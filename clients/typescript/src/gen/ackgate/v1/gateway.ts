@@ -21,6 +21,7 @@ import {
   type UntypedServiceImplementation,
 } from "@grpc/grpc-js";
 import { Duration } from "../../google/protobuf/duration.js";
+import { Timestamp } from "../../google/protobuf/timestamp.js";
 
 export const protobufPackage = "ackgate.v1";
 
@@ -42,7 +43,10 @@ export enum Outcome {
   GONE = 3,
   /** INVALID - Not a lease ID of this queue. */
   INVALID = 4,
-  /** UNAVAILABLE - The store or the issuing replica did not answer in time. Send it again. */
+  /**
+   * UNAVAILABLE - The store or the issuing replica did not answer in time, or the broker has
+   * not yet taken an ack's `publications`. Send it again.
+   */
   UNAVAILABLE = 5,
   UNRECOGNIZED = -1,
 }
@@ -99,6 +103,8 @@ export enum NackAction {
   REJECT = 3,
   /** DISCARD - Throw it away. */
   DISCARD = 4,
+  /** SNOOZE - Not an attempt: the work cannot go on yet. Again after `delay`. */
+  SNOOZE = 5,
   UNRECOGNIZED = -1,
 }
 
@@ -117,6 +123,17 @@ export enum PublishOutcome {
    * out of time. Send it again, after the earlier ones.
    */
   NOT_SENT = 5,
+  UNRECOGNIZED = -1,
+}
+
+export enum CancelOutcome {
+  UNSPECIFIED = 0,
+  /** CANCELLED - It will never be published. A repeated request gets this answer too. */
+  CANCELLED = 1,
+  /** TOO_LATE - It has been published, or is being published. This is remembered for a day. */
+  TOO_LATE = 2,
+  /** NOT_FOUND - No such message is known on this exchange and routing key. */
+  NOT_FOUND = 3,
   UNRECOGNIZED = -1,
 }
 
@@ -215,16 +232,21 @@ export interface Delivery {
    * Empty if the queue has no `order_key`, or this message yields none.
    */
   orderKey: string;
+  /** The progress that an earlier lease on this message saved. Empty if none did. */
+  checkpoint: Buffer;
+  /**
+   * Grows with each hand-out of a `dedup_key`, so that a database can refuse a
+   * worker that has been replaced. It is below 2^53. 0: the message is not
+   * keyed, or was handed out with `auto_ack` or while the store was down.
+   */
+  fence: bigint;
 }
 
 /** Overrides the queue's retry settings for one consumer. */
 export interface RetryPolicy {
   /** 0: the queue's. */
   maxAttempts: number;
-  /**
-   * Each is rounded up as `NackRequest.delay` is, and the last repeats.
-   * Empty: the queue's.
-   */
+  /** Each up to 30 days, and the last repeats. Empty: the queue's. */
   delays: Duration[];
 }
 
@@ -409,6 +431,12 @@ export interface AckRequest {
    * holds, finished or not. Listing the IDs is as fast, and safer.
    */
   multiple: boolean;
+  /**
+   * Follow-ups: messages that are published if this is the ack that marks the
+   * key as done, and never otherwise. With exactly one lease, and no `multiple`.
+   * Up to 100 and 1 MiB. An empty `message_id` is derived from the lease's key.
+   */
+  publications: Publication[];
 }
 
 export interface AckResponse {
@@ -427,12 +455,17 @@ export interface NackRequest {
    */
   multiple: boolean;
   action: NackAction;
-  /** With RETRY: wait at least this long, up to 24 h. Unset: the queue's ladder. */
+  /**
+   * With RETRY or SNOOZE: wait this long, up to 30 days. SNOOZE needs it. Unset
+   * with RETRY: the queue's `retry_delays`.
+   */
   delay:
     | Duration
     | undefined;
   /** Kept with the message, cut to 1 KiB. */
   reason: string;
+  /** Saved first, as `ExtendRequest.checkpoint` is. */
+  checkpoint: Buffer;
 }
 
 export interface NackResponse {
@@ -449,7 +482,14 @@ export interface ExtendRequest {
    * Counted from now. It never shortens a lease, nor takes it past `max_hold`.
    * Unset: the lease's own length, or `grace` for one that has none.
    */
-  leaseDuration: Duration | undefined;
+  leaseDuration:
+    | Duration
+    | undefined;
+  /**
+   * Progress for the next hand-out, up to 64 KiB. It is saved if the result is
+   * OK. With exactly one lease, of a keyed message. Empty keeps the last one.
+   */
+  checkpoint: Buffer;
 }
 
 export interface ExtendResponse {
@@ -464,7 +504,8 @@ export interface PublishRequest {
   allowUnroutable: boolean;
   /**
    * True sends each message only once the one before it is confirmed. After the
-   * first that is not, the rest are NOT_SENT, so none can overtake it.
+   * first that is not, the rest are NOT_SENT, so none can overtake it. None may
+   * be scheduled.
    */
   ordered: boolean;
 }
@@ -473,7 +514,19 @@ export interface Publication {
   /** Empty: the default exchange, where the routing key is a queue's name. */
   exchange: string;
   routingKey: string;
-  message: AmqpMessage | undefined;
+  message:
+    | AmqpMessage
+    | undefined;
+  /**
+   * Either of these schedules the message, up to 366 days ahead. It replaces a
+   * scheduled message with the same exchange, routing key and `message_id`. If
+   * no queue takes it when it is due, it becomes a dead letter.
+   */
+  delay:
+    | Duration
+    | undefined;
+  /** A time that has passed means now. */
+  deliverAt: Date | undefined;
 }
 
 export interface PublishResponse {
@@ -488,6 +541,24 @@ export interface PublishResult {
   outcome: PublishOutcome;
   /** The cause, in words, unless confirmed. */
   detail: string;
+}
+
+export interface CancelScheduledRequest {
+  /** As they were published. The caller needs the right to publish there. */
+  exchange: string;
+  routingKey: string;
+  /** 1 to 10,000. */
+  messageIds: string[];
+}
+
+export interface CancelScheduledResponse {
+  /** In request order. */
+  results: CancelResult[];
+}
+
+export interface CancelResult {
+  messageId: string;
+  outcome: CancelOutcome;
 }
 
 export interface DeclareQueueRequest {
@@ -1256,6 +1327,8 @@ function createBaseDelivery(): Delivery {
     lastFailure: "",
     dedupKey: "",
     orderKey: "",
+    checkpoint: Buffer.alloc(0),
+    fence: 0n,
   };
 }
 
@@ -1287,6 +1360,15 @@ export const Delivery: MessageFns<Delivery> = {
     }
     if (message.orderKey !== "") {
       writer.uint32(74).string(message.orderKey);
+    }
+    if (message.checkpoint.length !== 0) {
+      writer.uint32(82).bytes(message.checkpoint);
+    }
+    if (message.fence !== 0n) {
+      if (BigInt.asUintN(64, message.fence) !== message.fence) {
+        throw new globalThis.Error("value provided for field message.fence of type uint64 too large");
+      }
+      writer.uint32(88).uint64(message.fence);
     }
     return writer;
   },
@@ -1376,6 +1458,22 @@ export const Delivery: MessageFns<Delivery> = {
             message.orderKey = reader.string();
             continue;
           }
+          case 10: {
+            if (tag !== 82) {
+              break;
+            }
+
+            message.checkpoint = Buffer.from(reader.bytes());
+            continue;
+          }
+          case 11: {
+            if (tag !== 88) {
+              break;
+            }
+
+            message.fence = reader.uint64() as bigint;
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -1404,6 +1502,8 @@ export const Delivery: MessageFns<Delivery> = {
     message.lastFailure = object.lastFailure ?? "";
     message.dedupKey = object.dedupKey ?? "";
     message.orderKey = object.orderKey ?? "";
+    message.checkpoint = object.checkpoint ?? Buffer.alloc(0);
+    message.fence = (object.fence !== undefined && object.fence !== null) ? BigInt(object.fence) : 0n;
     return message;
   },
 };
@@ -2795,7 +2895,7 @@ export const LeaseResponse: MessageFns<LeaseResponse> = {
 };
 
 function createBaseAckRequest(): AckRequest {
-  return { queue: "", leaseIds: [], multiple: false };
+  return { queue: "", leaseIds: [], multiple: false, publications: [] };
 }
 
 export const AckRequest: MessageFns<AckRequest> = {
@@ -2808,6 +2908,9 @@ export const AckRequest: MessageFns<AckRequest> = {
     }
     if (message.multiple !== false) {
       writer.uint32(24).bool(message.multiple);
+    }
+    for (const v of message.publications) {
+      Publication.encode(v!, writer.uint32(34).fork()).join();
     }
     return writer;
   },
@@ -2849,6 +2952,14 @@ export const AckRequest: MessageFns<AckRequest> = {
             message.multiple = reader.bool();
             continue;
           }
+          case 4: {
+            if (tag !== 34) {
+              break;
+            }
+
+            message.publications.push(Publication.decode(reader, reader.uint32()));
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -2869,6 +2980,7 @@ export const AckRequest: MessageFns<AckRequest> = {
     message.queue = object.queue ?? "";
     message.leaseIds = object.leaseIds?.map((e) => e) || [];
     message.multiple = object.multiple ?? false;
+    message.publications = object.publications?.map((e) => Publication.fromPartial(e)) || [];
     return message;
   },
 };
@@ -2929,7 +3041,15 @@ export const AckResponse: MessageFns<AckResponse> = {
 };
 
 function createBaseNackRequest(): NackRequest {
-  return { queue: "", leaseIds: [], multiple: false, action: 0, delay: undefined, reason: "" };
+  return {
+    queue: "",
+    leaseIds: [],
+    multiple: false,
+    action: 0,
+    delay: undefined,
+    reason: "",
+    checkpoint: Buffer.alloc(0),
+  };
 }
 
 export const NackRequest: MessageFns<NackRequest> = {
@@ -2951,6 +3071,9 @@ export const NackRequest: MessageFns<NackRequest> = {
     }
     if (message.reason !== "") {
       writer.uint32(50).string(message.reason);
+    }
+    if (message.checkpoint.length !== 0) {
+      writer.uint32(58).bytes(message.checkpoint);
     }
     return writer;
   },
@@ -3016,6 +3139,14 @@ export const NackRequest: MessageFns<NackRequest> = {
             message.reason = reader.string();
             continue;
           }
+          case 7: {
+            if (tag !== 58) {
+              break;
+            }
+
+            message.checkpoint = Buffer.from(reader.bytes());
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -3041,6 +3172,7 @@ export const NackRequest: MessageFns<NackRequest> = {
       ? Duration.fromPartial(object.delay)
       : undefined;
     message.reason = object.reason ?? "";
+    message.checkpoint = object.checkpoint ?? Buffer.alloc(0);
     return message;
   },
 };
@@ -3101,7 +3233,7 @@ export const NackResponse: MessageFns<NackResponse> = {
 };
 
 function createBaseExtendRequest(): ExtendRequest {
-  return { queue: "", leaseIds: [], leaseDuration: undefined };
+  return { queue: "", leaseIds: [], leaseDuration: undefined, checkpoint: Buffer.alloc(0) };
 }
 
 export const ExtendRequest: MessageFns<ExtendRequest> = {
@@ -3114,6 +3246,9 @@ export const ExtendRequest: MessageFns<ExtendRequest> = {
     }
     if (message.leaseDuration !== undefined) {
       Duration.encode(message.leaseDuration, writer.uint32(26).fork()).join();
+    }
+    if (message.checkpoint.length !== 0) {
+      writer.uint32(34).bytes(message.checkpoint);
     }
     return writer;
   },
@@ -3155,6 +3290,14 @@ export const ExtendRequest: MessageFns<ExtendRequest> = {
             message.leaseDuration = Duration.decode(reader, reader.uint32());
             continue;
           }
+          case 4: {
+            if (tag !== 34) {
+              break;
+            }
+
+            message.checkpoint = Buffer.from(reader.bytes());
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -3177,6 +3320,7 @@ export const ExtendRequest: MessageFns<ExtendRequest> = {
     message.leaseDuration = (object.leaseDuration !== undefined && object.leaseDuration !== null)
       ? Duration.fromPartial(object.leaseDuration)
       : undefined;
+    message.checkpoint = object.checkpoint ?? Buffer.alloc(0);
     return message;
   },
 };
@@ -3316,7 +3460,7 @@ export const PublishRequest: MessageFns<PublishRequest> = {
 };
 
 function createBasePublication(): Publication {
-  return { exchange: "", routingKey: "", message: undefined };
+  return { exchange: "", routingKey: "", message: undefined, delay: undefined, deliverAt: undefined };
 }
 
 export const Publication: MessageFns<Publication> = {
@@ -3329,6 +3473,12 @@ export const Publication: MessageFns<Publication> = {
     }
     if (message.message !== undefined) {
       AmqpMessage.encode(message.message, writer.uint32(26).fork()).join();
+    }
+    if (message.delay !== undefined) {
+      Duration.encode(message.delay, writer.uint32(34).fork()).join();
+    }
+    if (message.deliverAt !== undefined) {
+      Timestamp.encode(toTimestamp(message.deliverAt), writer.uint32(42).fork()).join();
     }
     return writer;
   },
@@ -3370,6 +3520,22 @@ export const Publication: MessageFns<Publication> = {
             message.message = AmqpMessage.decode(reader, reader.uint32());
             continue;
           }
+          case 4: {
+            if (tag !== 34) {
+              break;
+            }
+
+            message.delay = Duration.decode(reader, reader.uint32());
+            continue;
+          }
+          case 5: {
+            if (tag !== 42) {
+              break;
+            }
+
+            message.deliverAt = fromTimestamp(Timestamp.decode(reader, reader.uint32()));
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -3392,6 +3558,10 @@ export const Publication: MessageFns<Publication> = {
     message.message = (object.message !== undefined && object.message !== null)
       ? AmqpMessage.fromPartial(object.message)
       : undefined;
+    message.delay = (object.delay !== undefined && object.delay !== null)
+      ? Duration.fromPartial(object.delay)
+      : undefined;
+    message.deliverAt = object.deliverAt ?? undefined;
     return message;
   },
 };
@@ -3538,6 +3708,207 @@ export const PublishResult: MessageFns<PublishResult> = {
     message.messageId = object.messageId ?? "";
     message.outcome = object.outcome ?? 0;
     message.detail = object.detail ?? "";
+    return message;
+  },
+};
+
+function createBaseCancelScheduledRequest(): CancelScheduledRequest {
+  return { exchange: "", routingKey: "", messageIds: [] };
+}
+
+export const CancelScheduledRequest: MessageFns<CancelScheduledRequest> = {
+  encode(message: CancelScheduledRequest, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.exchange !== "") {
+      writer.uint32(10).string(message.exchange);
+    }
+    if (message.routingKey !== "") {
+      writer.uint32(18).string(message.routingKey);
+    }
+    for (const v of message.messageIds) {
+      writer.uint32(26).string(v!);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): CancelScheduledRequest {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseCancelScheduledRequest();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.exchange = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.routingKey = reader.string();
+            continue;
+          }
+          case 3: {
+            if (tag !== 26) {
+              break;
+            }
+
+            message.messageIds.push(reader.string());
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<CancelScheduledRequest>): CancelScheduledRequest {
+    return CancelScheduledRequest.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<CancelScheduledRequest>): CancelScheduledRequest {
+    const message = createBaseCancelScheduledRequest();
+    message.exchange = object.exchange ?? "";
+    message.routingKey = object.routingKey ?? "";
+    message.messageIds = object.messageIds?.map((e) => e) || [];
+    return message;
+  },
+};
+
+function createBaseCancelScheduledResponse(): CancelScheduledResponse {
+  return { results: [] };
+}
+
+export const CancelScheduledResponse: MessageFns<CancelScheduledResponse> = {
+  encode(message: CancelScheduledResponse, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    for (const v of message.results) {
+      CancelResult.encode(v!, writer.uint32(10).fork()).join();
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): CancelScheduledResponse {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseCancelScheduledResponse();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.results.push(CancelResult.decode(reader, reader.uint32()));
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<CancelScheduledResponse>): CancelScheduledResponse {
+    return CancelScheduledResponse.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<CancelScheduledResponse>): CancelScheduledResponse {
+    const message = createBaseCancelScheduledResponse();
+    message.results = object.results?.map((e) => CancelResult.fromPartial(e)) || [];
+    return message;
+  },
+};
+
+function createBaseCancelResult(): CancelResult {
+  return { messageId: "", outcome: 0 };
+}
+
+export const CancelResult: MessageFns<CancelResult> = {
+  encode(message: CancelResult, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.messageId !== "") {
+      writer.uint32(10).string(message.messageId);
+    }
+    if (message.outcome !== 0) {
+      writer.uint32(16).int32(message.outcome);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): CancelResult {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseCancelResult();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.messageId = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 16) {
+              break;
+            }
+
+            message.outcome = reader.int32() as any;
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<CancelResult>): CancelResult {
+    return CancelResult.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<CancelResult>): CancelResult {
+    const message = createBaseCancelResult();
+    message.messageId = object.messageId ?? "";
+    message.outcome = object.outcome ?? 0;
     return message;
   },
 };
@@ -4167,6 +4538,18 @@ export const GatewayServiceService = {
     responseSerialize: (value: PublishResponse): Buffer => Buffer.from(PublishResponse.encode(value).finish()),
     responseDeserialize: (value: Buffer): PublishResponse => PublishResponse.decode(value),
   },
+  /** Calls off messages that were published with `delay` or `deliver_at`. */
+  cancelScheduled: {
+    path: "/ackgate.v1.GatewayService/CancelScheduled" as const,
+    requestStream: false as const,
+    responseStream: false as const,
+    requestSerialize: (value: CancelScheduledRequest): Buffer =>
+      Buffer.from(CancelScheduledRequest.encode(value).finish()),
+    requestDeserialize: (value: Buffer): CancelScheduledRequest => CancelScheduledRequest.decode(value),
+    responseSerialize: (value: CancelScheduledResponse): Buffer =>
+      Buffer.from(CancelScheduledResponse.encode(value).finish()),
+    responseDeserialize: (value: Buffer): CancelScheduledResponse => CancelScheduledResponse.decode(value),
+  },
   /** Makes sure that a durable queue and its bindings exist. */
   declareQueue: {
     path: "/ackgate.v1.GatewayService/DeclareQueue" as const,
@@ -4206,6 +4589,8 @@ export interface GatewayServiceServer extends UntypedServiceImplementation {
   extend: handleUnaryCall<ExtendRequest, ExtendResponse>;
   /** Publishes in order, and answers once the broker has confirmed each message. */
   publish: handleUnaryCall<PublishRequest, PublishResponse>;
+  /** Calls off messages that were published with `delay` or `deliver_at`. */
+  cancelScheduled: handleUnaryCall<CancelScheduledRequest, CancelScheduledResponse>;
   /** Makes sure that a durable queue and its bindings exist. */
   declareQueue: handleUnaryCall<DeclareQueueRequest, DeclareQueueResponse>;
   /** Counts a queue's messages. */
@@ -4294,6 +4679,22 @@ export interface GatewayServiceClient extends Client {
     options: Partial<CallOptions>,
     callback: (error: ServiceError | null, response: PublishResponse) => void,
   ): ClientUnaryCall;
+  /** Calls off messages that were published with `delay` or `deliver_at`. */
+  cancelScheduled(
+    request: CancelScheduledRequest,
+    callback: (error: ServiceError | null, response: CancelScheduledResponse) => void,
+  ): ClientUnaryCall;
+  cancelScheduled(
+    request: CancelScheduledRequest,
+    metadata: Metadata,
+    callback: (error: ServiceError | null, response: CancelScheduledResponse) => void,
+  ): ClientUnaryCall;
+  cancelScheduled(
+    request: CancelScheduledRequest,
+    metadata: Metadata,
+    options: Partial<CallOptions>,
+    callback: (error: ServiceError | null, response: CancelScheduledResponse) => void,
+  ): ClientUnaryCall;
   /** Makes sure that a durable queue and its bindings exist. */
   declareQueue(
     request: DeclareQueueRequest,
@@ -4345,6 +4746,18 @@ export type DeepPartial<T> = T extends bigint ? string | number | bigint
   : T extends { $case: string; value: unknown } ? { $case: T["$case"]; value?: DeepPartial<T["value"]> }
   : T extends {} ? { [K in keyof T]?: DeepPartial<T[K]> }
   : Partial<T>;
+
+function toTimestamp(date: Date): Timestamp {
+  const seconds = BigInt(Math.trunc(date.getTime() / 1_000));
+  const nanos = (date.getTime() % 1_000) * 1_000_000;
+  return { seconds, nanos };
+}
+
+function fromTimestamp(t: Timestamp): Date {
+  let millis = (globalThis.Number(t.seconds.toString()) || 0) * 1_000;
+  millis += (t.nanos || 0) / 1_000_000;
+  return new globalThis.Date(millis);
+}
 
 export interface MessageFns<T> {
   encode(message: T, writer?: BinaryWriter): BinaryWriter;
