@@ -3,6 +3,7 @@ import pytest
 pytest.register_assert_rewrite("conformance.driver_process")
 
 from conformance.driver_process import LANGUAGES, Driver  # noqa: E402
+from conformance.recording_gateway import RecordingGateway  # noqa: E402
 
 
 @pytest.fixture(params=LANGUAGES)
@@ -35,3 +36,11 @@ def worker(driver, gateway):
 def queue(classic_queue):
     """A library cannot tell the types of queue apart, so one is enough."""
     return classic_queue
+
+
+@pytest.fixture
+def recorder(driver, own):
+    """The driver is connected to it."""
+    gateway = own(RecordingGateway())
+    driver.connect(gateway)
+    return gateway

@@ -10,6 +10,7 @@ from pathlib import Path
 from harness.process import ROOT, Process
 
 LANGUAGES = ["python", "typescript", "go", "java"]
+MODES = ["handler", "batch", "manual", "lease"]
 
 
 def program(language, name, *arguments):
@@ -18,6 +19,10 @@ def program(language, name, *arguments):
 
 def encoded(body):
     return base64.b64encode(body).decode()
+
+
+def checkpoint_of(message):
+    return base64.b64decode(message.get("checkpoint", ""))
 
 
 def ids(messages):
@@ -142,6 +147,39 @@ class Driver(Process):
         return self.call("settle", lease_id=message["lease_id"], action=action, **details)[
             "outcome"
         ]
+
+    def take_in(self, mode, queue):
+        """Takes one message in a consumer's mode, or from `lease`."""
+        if mode == "lease":
+            [message] = self.call("lease", queue=queue, wait=20)["messages"]
+            return message
+        self.consume(queue, mode=mode)
+        return self.take_one()
+
+    def end_in(self, mode, message, action="ack", **details):
+        """Settles a message from `take_in`, as a program in that mode would."""
+        if mode in ("handler", "batch"):
+            self.finish(message, action, **details)
+            assert self.settlement(message) == (action, "ok")
+        else:
+            assert self.settle(message, action, **details) == "ok"
+
+    def start_saving(self, message, checkpoint):
+        lease_id = message["lease_id"]
+        return self.send("save_checkpoint", lease_id=lease_id, checkpoint=encoded(checkpoint))
+
+    def save(self, message, checkpoint):
+        self.reply_to(self.start_saving(message, checkpoint))
+
+    def error_of_save(self, message, checkpoint):
+        lease_id = message["lease_id"]
+        return self.error_of("save_checkpoint", lease_id=lease_id, checkpoint=encoded(checkpoint))
+
+    def publish_on_ack(self, message, *follow_ups):
+        self.call("publish_on_ack", lease_id=message["lease_id"], messages=follow_ups)
+
+    def error_of_follow_up(self, message, follow_up):
+        return self.error_of("publish_on_ack", lease_id=message["lease_id"], messages=[follow_up])
 
     def await_revoked(self, message):
         self.await_event("revoked", lease_id=message["lease_id"])
