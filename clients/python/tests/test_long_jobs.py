@@ -65,6 +65,7 @@ def test_a_snooze_survives_a_trip_between_processes():
         (lambda: ackgate.Snooze(float("nan")), "delay must be"),
         (lambda: testing.message().publish_on_ack("ship", b"", priority=256), "priority"),
         (lambda: testing.message().publish_on_ack("ship", b"", dely=1), "unknown option"),
+        (lambda: testing.message().publish_on_ack("ship", b"", headers={"n": [1e999]}), "finite"),
         (lambda: ackgate.Publication("ship", b"", deliver_at=1e12), "366 days"),
     ],
 )

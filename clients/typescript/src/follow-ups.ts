@@ -60,10 +60,25 @@ function checkFields({ exchange, routingKey, message }: EncodedPublication): voi
   for (const [name, value] of Object.entries({ exchange, routingKey, ...message })) {
     if (typeof value === "string") checkText(name, value);
   }
-  for (const name of message.headers.keys()) checkText("a header's name", name);
+  checkTable(message.headers);
   const { priority = 0 } = message;
   if (!Number.isInteger(priority) || priority < 0 || priority > MAX_PRIORITY) {
     throw new RangeError(`priority must be 0 to ${MAX_PRIORITY}, not ${priority}`);
+  }
+}
+
+function checkTable(fields: Map<string, pb.HeaderValue>): void {
+  for (const [name, value] of fields) {
+    checkText("a header's name", name);
+    checkHeader(name, value);
+  }
+}
+
+function checkHeader(name: string, { kind }: pb.HeaderValue): void {
+  if (kind?.$case === "tableValue") checkTable(kind.value.fields);
+  if (kind?.$case === "listValue") for (const item of kind.value.values) checkHeader(name, item);
+  if (kind?.$case === "doubleValue" && !Number.isFinite(kind.value)) {
+    throw new RangeError(`header ${JSON.stringify(name)} must be a finite number`);
   }
 }
 

@@ -57,6 +57,7 @@ test("a mistake is named", async () => {
     [(message) => message.saveCheckpoint("é".repeat(32769)), /not 65538/],
     [(message) => message.publishOnAck("ship"), /takes one/],
     [(message) => message.publishOnAck({ priority: 256 }), /priority/],
+    [(message) => message.publishOnAck({ headers: { n: [NaN] } }), /finite/],
     [(message) => message.publishOnAck({ deliverAt: new Date(NaN) }), /valid Date/],
   ]) {
     assert.match((await runHandler(handler)).reason, words);

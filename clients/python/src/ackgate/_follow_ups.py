@@ -1,5 +1,8 @@
 """The messages that go with an ack, and the routes that a gateway has accepted for them."""
 
+import math
+from collections.abc import Mapping
+
 from ackgate._duration import DAY
 from ackgate.v1 import gateway_pb2 as pb
 
@@ -59,12 +62,25 @@ def _check_fields(publication: pb.Publication) -> None:
     for name in _TEXT_PROPERTIES:
         if text := getattr(message, name):
             _check_text(name, text)
-    for name in message.headers:
-        _check_text("a header's name", name)
+    _check_table(message.headers)
     if message.priority > _MAX_PRIORITY:
         raise ValueError(f"priority must be 0 to {_MAX_PRIORITY}, not {message.priority}")
     if not 0 <= message.ttl.ToNanoseconds() <= _MAX_TTL * 10**9:
         raise ValueError(f"ttl must be 0 to {_MAX_TTL} seconds")
+
+
+def _check_table(fields: Mapping[str, pb.HeaderValue]) -> None:
+    for name, value in fields.items():
+        _check_text("a header's name", name)
+        _check_header(name, value)
+
+
+def _check_header(name: str, value: pb.HeaderValue) -> None:
+    if not math.isfinite(value.double_value):
+        raise ValueError(f"header {name!r} must be a finite number")
+    for item in value.list_value.values:
+        _check_header(name, item)
+    _check_table(value.table_value.fields)
 
 
 def _check_text(name: str, text: str) -> None:
