@@ -15,12 +15,15 @@ fn main() -> Result<(), Box<dyn Error>> {
     let builder = admin.fold(tonic_prost_build::configure(), with_json);
     builder.bytes(".").btree_map(".").compile_fds(descriptors)?;
 
-    // What replicas send each other is no part of the API, so reflection does not show it.
-    let peer = protox::compile(["ackgate/peer/v1/peer.proto"], ["proto"])?;
-    let folder = PathBuf::from(env::var("OUT_DIR")?).join("peer");
-    fs::create_dir_all(&folder)?;
-    let builder = tonic_prost_build::configure().build_client(false).build_server(false);
-    builder.out_dir(folder).extern_path(".ackgate.v1", "crate::proto").compile_fds(peer)?;
+    // What replicas send each other, and what they store, is no part of the API or of reflection.
+    for name in ["peer", "stored"] {
+        let descriptors = protox::compile([format!("ackgate/{name}/v1/{name}.proto")], ["proto"])?;
+        let folder = PathBuf::from(env::var("OUT_DIR")?).join(name);
+        fs::create_dir_all(&folder)?;
+        let builder = tonic_prost_build::configure().build_client(false).build_server(false);
+        let builder = builder.out_dir(folder).extern_path(".ackgate.v1", "crate::proto");
+        builder.compile_fds(descriptors)?;
+    }
     Ok(())
 }
 

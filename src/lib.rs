@@ -9,6 +9,7 @@ mod api;
 pub mod broker;
 #[doc(hidden)]
 pub mod cli;
+mod clock;
 #[doc(hidden)]
 pub mod cluster;
 pub mod config;

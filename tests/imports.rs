@@ -13,7 +13,7 @@ const LAYERS: [&[&str]; 11] = [
     &["broker", "store"],
     &["config", "telemetry"],
     &["lease"],
-    &["error", "json", "values"],
+    &["clock", "error", "json", "values"],
     &["proto"],
 ];
 

@@ -147,9 +147,10 @@ impl DlqTask {
             self.report().await?;
             // The broker would close the channel at its consumer timeout.
             if scan.keeping_since.is_some_and(|since| {
-                since.elapsed() > self.queue.policy.max_hold.max(READER_TIMEOUT)
+                let longest = self.queue.policy.longest_unleased(&self.admin.gateway.config.timers);
+                since.elapsed() > longest.max(READER_TIMEOUT)
             }) {
-                let why = "it has held the letters that stay for max_hold; run it again to go on";
+                let why = "it has held the letters that stay for max_hold or timers.detach; run it again to go on";
                 return Err(Error::Exhausted(why.to_owned()));
             }
         }
@@ -200,7 +201,7 @@ impl DlqTask {
         Ok(chosen)
     }
 
-    /// For a redrive, the records of the keyed letters. Extending a claim of nobody's only reads.
+    /// For a redrive, the records of the keyed letters.
     async fn look_up(&self, letters: &[Arc<DeadLetter>]) -> Result<Vec<RecordReply>, Error> {
         if matches!(
             self.action,
@@ -210,11 +211,7 @@ impl DlqTask {
         }
         let fingerprints = letters.iter().filter_map(|letter| letter.fingerprint());
         let ops: Vec<_> = fingerprints
-            .map(|fingerprint| RecordOp {
-                fingerprint,
-                token: 0,
-                action: RecordAction::Extend { by: None },
-            })
+            .map(|fingerprint| RecordOp::new(fingerprint, 0, RecordAction::Look))
             .collect();
         match self
             .admin

@@ -2,8 +2,10 @@
 
 mod dead_letters;
 mod depth;
+mod detached;
 mod metrics;
 mod report;
+mod scheduled;
 mod status;
 
 use std::sync::Arc;

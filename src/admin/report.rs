@@ -65,6 +65,7 @@ async fn report_queues(gateway: &Gateway, only: Option<&str>, report: &mut Repor
         let oldest = session.oldest.first().map_or(0.0, |lease| lease.held_for.as_secs_f64());
         status.oldest_lease_seconds = status.oldest_lease_seconds.max(oldest);
         status.held += session.held as u64;
+        status.detached += session.detached as u64;
         status.consumer_count += 1;
         status.consumers.push(consumer(gateway, session));
     }
@@ -109,6 +110,7 @@ async fn report_leases(gateway: &Gateway, request: &ListLeasesRequest) -> Vec<He
             replica: gateway.cluster.me.name.clone(),
             held_seconds: lease.held_for.as_secs_f64(),
             seconds_left: lease.time_left.as_secs_f64(),
+            detached: lease.is_detached,
         })
     });
     oldest(leases, limit)

@@ -8,12 +8,23 @@ use std::{
 use super::{
     Admin,
     depth::{Depth, depths},
+    detached,
     report::{given, oldest},
 };
-use crate::{cluster::Question, error::Error, proto::*};
+use crate::{
+    cluster::Question, error::Error, gateway::timers::count_notes, proto::*, store::NoteKind,
+};
 
-const DEFAULT_LEASES: u32 = 100;
-const MAX_LEASES: u32 = 1000;
+const DEFAULT_PAGE: u32 = 100;
+const MAX_PAGE: u32 = 1000;
+
+pub(super) fn page_size(limit: u32) -> Result<u32, Error> {
+    match limit {
+        0 => Ok(DEFAULT_PAGE),
+        1..=MAX_PAGE => Ok(limit),
+        _ => Err(Error::Invalid(format!("limit is {limit}, over the limit of {MAX_PAGE}"))),
+    }
+}
 
 impl Admin {
     pub async fn get_status(self, request: GetStatusRequest) -> Result<GetStatusResponse, Error> {
@@ -22,7 +33,10 @@ impl Admin {
         let (reports, unanswered) = self.ask_all(Question::Status(request)).await;
         let names: Vec<_> = match &only {
             Some(queue) => vec![queue.name.clone()],
-            None => gateway.cluster.paused_queues().into_iter().collect(),
+            None => {
+                let with_long_jobs = detached::queues(gateway, None).await;
+                gateway.cluster.paused_queues().into_iter().chain(with_long_jobs).collect()
+            }
         };
         let mut queues: BTreeMap<_, _> = names.into_iter().map(|name| (name, Vec::new())).collect();
         let (mut replicas, mut has_dead_letters) = (Vec::new(), HashSet::new());
@@ -54,10 +68,21 @@ impl Admin {
             if let Some(queue) = only.as_ref().filter(|_| depth.is_some())
                 && let Ok(counts) = gateway.broker.get_queue(&name, &queue.policy).await
             {
-                status.retrying = Some(counts.retrying);
+                let in_timers = count_notes(gateway, &name, NoteKind::Retrying).await;
+                status.retrying = Some(counts.retrying + in_timers);
                 status.dead_lettered = Some(counts.dead_lettered);
             }
             let policy = gateway.config.policies.of(&name);
+            status.unpublished_follow_ups =
+                count_notes(gateway, &name, NoteKind::Unpublished).await;
+            if policy.detaches(&gateway.config.timers) {
+                let in_store = detached::leases(gateway, &*self.queue(&name)?).await;
+                // The store's list is a moment behind the sessions'.
+                status.held += (in_store.len() as u64).saturating_sub(status.detached);
+                status.detached = status.detached.max(in_store.len() as u64);
+                let ages = in_store.iter().map(|lease| lease.held_seconds);
+                status.oldest_lease_seconds = ages.fold(status.oldest_lease_seconds, f64::max);
+            }
             let reasons = [
                 stall(&status, depth, policy.lease_duration),
                 gateway
@@ -76,22 +101,23 @@ impl Admin {
         request: ListLeasesRequest,
     ) -> Result<ListLeasesResponse, Error> {
         let queue = given(&request.queue).map(|name| self.queue(name)).transpose()?;
-        let limit = match request.limit {
-            0 => DEFAULT_LEASES,
-            1..=MAX_LEASES => request.limit,
-            limit => {
-                return Err(Error::Invalid(format!(
-                    "limit is {limit}, over the limit of {MAX_LEASES}"
-                )));
-            }
-        };
+        let (limit, message_id) = (page_size(request.limit)?, request.message_id.clone());
         let one_more = ListLeasesRequest { limit: limit + 1, ..request };
         let (reports, unanswered) = self.ask_all(Question::Leases(one_more)).await;
-        let found: usize = reports.iter().map(|report| report.leases.len()).sum();
+        let mut leases: Vec<_> = reports.into_iter().flat_map(|report| report.leases).collect();
+        let listed: HashSet<_> = leases.iter().map(|lease| lease.lease_id.clone()).collect();
+        for name in detached::queues(&self.gateway, queue.as_deref()).await {
+            let in_store = detached::leases(&self.gateway, &*self.queue(&name)?).await.into_iter();
+            leases.extend(in_store.filter(|lease| {
+                !listed.contains(&lease.lease_id)
+                    && given(&message_id).is_none_or(|id| id == lease.message_id)
+            }));
+        }
+        let found = leases.len();
         if let Some(queue) = queue.filter(|_| found == 0) {
             self.gateway.broker.refuse_if_missing(&queue.name).await?;
         }
-        let leases = oldest(reports.into_iter().flat_map(|report| report.leases), limit as usize);
+        let leases = oldest(leases.into_iter(), limit as usize);
         Ok(ListLeasesResponse { truncated: found > leases.len(), leases, unanswered })
     }
 }
@@ -100,6 +126,7 @@ fn sum(parts: Vec<QueueStatus>) -> QueueStatus {
     let (mut all, mut rates) = (QueueStatus::default(), QueueRates::default());
     for part in parts {
         all.held += part.held;
+        all.detached += part.detached;
         all.stall = all.stall.max(part.stall);
         all.oldest_lease_seconds = all.oldest_lease_seconds.max(part.oldest_lease_seconds);
         all.consumer_count += part.consumer_count;

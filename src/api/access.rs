@@ -73,7 +73,7 @@ impl Caller {
         Ok(())
     }
 
-    fn may_send(&self, exchange: &str, key: Option<&str>) -> Result<(), Error> {
+    pub(super) fn may_send(&self, exchange: &str, key: Option<&str>) -> Result<(), Error> {
         self.require(
             |client| covers(&client.publish, exchange, key),
             || format!("publish to '{exchange}/{}'", key.unwrap_or("*")),

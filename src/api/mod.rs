@@ -1,11 +1,15 @@
 //! The workers' API, for any transport: each operation checks access, validates, and then acts.
 
 mod access;
+mod follow_ups;
 mod publish;
+mod schedule;
 mod stream;
 pub mod validate;
 
 use std::sync::Arc;
+
+use prost::Message;
 
 use self::validate::{SettleRequest, invalid};
 pub use self::{
@@ -15,8 +19,10 @@ pub use self::{
 use crate::{
     broker::Declaration,
     error::Error,
-    gateway::{self, Gateway, Leased, Queue, Sending},
+    gateway::{self, Gateway, Leased, Queue, Sending, timers},
+    lease::LeaseAction,
     proto::*,
+    store::NoteKind,
 };
 
 /// One caller's use of one gateway.
@@ -52,19 +58,29 @@ impl Api {
         Ok(LeaseAnswer { response, deliveries, leased })
     }
 
-    pub async fn ack(self, request: AckRequest) -> Result<AckResponse, Error> {
+    pub async fn ack(self, mut request: AckRequest) -> Result<AckResponse, Error> {
         let queue = self.queue(&request.queue)?;
+        if let Some(follow_ups) = follow_ups::take(&mut request, &queue, &self.caller)? {
+            let (limits, lease_id) = (&self.gateway.limits, request.lease_ids.remove(0));
+            let held =
+                (limits.requests.take(1)?, limits.publish_bytes.take(follow_ups.encoded_len())?);
+            let acking =
+                timers::ack_with_follow_ups(&self.gateway, &queue, lease_id, follow_ups, held);
+            return Ok(AckResponse { results: vec![acking.await?] });
+        }
         Ok(AckResponse { results: self.settle(&queue, SettleRequest::ack(request)?).await? })
     }
 
     pub async fn nack(self, request: NackRequest) -> Result<NackResponse, Error> {
         let queue = self.queue(&request.queue)?;
-        Ok(NackResponse { results: self.settle(&queue, SettleRequest::nack(request)?).await? })
+        Ok(NackResponse {
+            results: self.settle(&queue, SettleRequest::nack(request, &queue)?).await?,
+        })
     }
 
     pub async fn extend(self, request: ExtendRequest) -> Result<ExtendResponse, Error> {
         let queue = self.queue(&request.queue)?;
-        let request = SettleRequest::extend(request, &queue.policy)?;
+        let request = SettleRequest::extend(request, &queue)?;
         Ok(ExtendResponse { results: self.settle(&queue, request).await? })
     }
 
@@ -77,7 +93,21 @@ impl Api {
             return invalid("multiple works only on a stream; list the lease_ids instead");
         }
         let _permit = self.gateway.limits.requests.take(1)?;
+        self.count_checkpoint(&action);
         Ok(gateway::settle(&self.gateway, queue, action, lease_ids, None).await)
+    }
+
+    fn count_checkpoint(&self, action: &LeaseAction) {
+        if !action.checkpoint().is_empty() {
+            self.gateway.metrics.checkpoints.inc();
+        }
+    }
+
+    pub async fn cancel_scheduled(
+        self,
+        request: CancelScheduledRequest,
+    ) -> Result<CancelScheduledResponse, Error> {
+        schedule::cancel(&self.gateway, &self.caller, request).await
     }
 
     pub async fn publish(self, request: PublishRequest) -> Result<PublishResponse, Error> {
@@ -105,6 +135,8 @@ impl Api {
         if queue.policy.is_ordered() {
             counts.ready += gateway::order::waiting(&self.gateway, &queue).await;
         }
+        counts.retrying +=
+            timers::count_notes(&self.gateway, &queue.name, NoteKind::Retrying).await;
         Ok(counts)
     }
 }

@@ -1,7 +1,7 @@
 //! The requests of a `Consume` stream.
 
 use super::{
-    Api,
+    Api, follow_ups,
     validate::{self, SettleRequest, invalid},
 };
 use crate::{
@@ -22,14 +22,18 @@ pub async fn subscribe(
 
 /// Takes one request of an open stream. An error ends the stream.
 pub async fn handle_stream_request(
+    api: &Api,
     stream: &mut Stream,
     ConsumeRequest { kind, request_id }: ConsumeRequest,
 ) -> Result<(), Error> {
-    let queue = stream.queue();
-    let request = match kind {
-        Some(Kind::Ack(ack)) => SettleRequest::ack(ack)?,
-        Some(Kind::Nack(nack)) => SettleRequest::nack(nack)?,
-        Some(Kind::Extend(extend)) => SettleRequest::extend(extend, &queue.policy)?,
+    let (queue, mut follow_ups) = (stream.queue(), None);
+    let mut request = match kind {
+        Some(Kind::Ack(mut ack)) => {
+            follow_ups = follow_ups::take(&mut ack, queue, &api.caller)?;
+            SettleRequest::ack(ack)?
+        }
+        Some(Kind::Nack(nack)) => SettleRequest::nack(nack, queue)?,
+        Some(Kind::Extend(extend)) => SettleRequest::extend(extend, queue)?,
         Some(Kind::Flow(flow)) => {
             let prefetch = validate::prefetch(flow.prefetch, &queue.policy);
             return stream.flow(request_id, prefetch, flow.paused).await;
@@ -46,5 +50,11 @@ pub async fn handle_stream_request(
     if !request.queue.is_empty() && request.queue != queue.name {
         return invalid(format!("queue must be empty on a stream, or its own, '{}'", queue.name));
     }
+    if let Some(follow_ups) = follow_ups {
+        return stream
+            .ack_with_follow_ups(request_id, request.lease_ids.remove(0), follow_ups)
+            .await;
+    }
+    api.count_checkpoint(&request.action);
     stream.settle(request_id, request.action, request.lease_ids, request.multiple).await
 }

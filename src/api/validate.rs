@@ -8,13 +8,18 @@ use super::access::Caller;
 use crate::{
     broker::headers::cut_failure,
     error::Error,
-    lease::{ConsumerOptions, LeaseAction, MAX_DELAY, MAX_RETRY_DELAYS, Nack, Policy, Poll, Retry},
+    gateway::Queue,
+    lease::{
+        ConsumerOptions, Extend, LeaseAction, LeaseId, MAX_DELAY, MAX_RETRY_DELAYS, Nack, Policy,
+        Poll, Retry, SHORTEST_DELAY,
+    },
     proto::{
         AckRequest, ExtendRequest, LeaseRequest, NackAction, NackRequest, RetryPolicy, Subscribe,
     },
 };
 
 const MAX_BATCH: usize = 10_000;
+const MAX_CHECKPOINT_BYTES: usize = 64 << 10;
 const MAX_CLIENT_ID_BYTES: usize = 255;
 const MAX_WAIT: Duration = Duration::from_secs(60);
 const MIN_RESPONSE_BYTES: u32 = 1 << 20;
@@ -47,18 +52,39 @@ impl SettleRequest {
         Self::new(request.queue, request.lease_ids, request.multiple, LeaseAction::Ack)
     }
 
-    pub fn nack(request: NackRequest) -> Checked<Self> {
+    pub fn nack(request: NackRequest, queue: &Queue) -> Checked<Self> {
         let Ok(action) = NackAction::try_from(request.action) else {
             return invalid(format!("action is {}, which is no NackAction", request.action));
         };
         let delay = at_most("delay", request.delay, MAX_DELAY)?;
-        let nack = Nack { action, delay, reason: cut_failure(&request.reason).to_owned() };
-        Self::new(request.queue, request.lease_ids, request.multiple, LeaseAction::Nack(nack))
+        if action == NackAction::Snooze && delay.is_none() {
+            return invalid("SNOOZE needs a delay");
+        }
+        let (reason, checkpoint) = (cut_failure(&request.reason).to_owned(), request.checkpoint);
+        let nack = LeaseAction::Nack(Nack { action, delay, reason, checkpoint });
+        Self::new(request.queue, request.lease_ids, request.multiple, nack)?.check_checkpoint(queue)
     }
 
-    pub fn extend(request: ExtendRequest, policy: &Policy) -> Checked<Self> {
-        let action = LeaseAction::Extend(lease_length(request.lease_duration, policy)?);
-        Self::new(request.queue, request.lease_ids, false, action)
+    pub fn extend(request: ExtendRequest, queue: &Queue) -> Checked<Self> {
+        let by = lease_length(request.lease_duration, &queue.policy)?;
+        let action = LeaseAction::Extend(Extend { by, checkpoint: request.checkpoint });
+        Self::new(request.queue, request.lease_ids, false, action)?.check_checkpoint(queue)
+    }
+
+    fn check_checkpoint(self, queue: &Queue) -> Checked<Self> {
+        let has_no_key =
+            |id: &str| LeaseId::decode(id, &queue.scope).is_some_and(|it| it.fingerprint.is_none());
+        match (self.action.checkpoint().len(), &self.lease_ids[..]) {
+            (0, _) => Ok(self),
+            (bytes, _) if bytes > MAX_CHECKPOINT_BYTES => invalid(format!(
+                "checkpoint has {bytes} bytes, over the limit of {MAX_CHECKPOINT_BYTES} (64 KiB)"
+            )),
+            (_, [id]) if has_no_key(id) => {
+                invalid("checkpoint needs a keyed message, and this one has no dedup_key")
+            }
+            (_, [_]) if !self.multiple => Ok(self),
+            _ => invalid("checkpoint takes exactly one of lease_ids, and no multiple"),
+        }
     }
 
     fn new(
@@ -161,7 +187,7 @@ fn retry(own: RetryPolicy, policy: &Policy) -> Checked<Retry> {
     let delays =
         own.delays.into_iter().map(|delay| at_most("retry.delays", Some(delay), MAX_DELAY));
     let delays: Vec<_> = delays
-        .map(|delay| Ok(policy.round_up(delay?.unwrap_or_default())))
+        .map(|delay| Ok(delay?.unwrap_or_default().max(SHORTEST_DELAY)))
         .collect::<Checked<_>>()?;
     Ok(Retry {
         max_attempts: if own.max_attempts == 0 {
@@ -179,12 +205,16 @@ fn lease_length(asked: WireDuration, policy: &Policy) -> Checked<Option<Duration
     Ok(length.map(|length| length.clamp(Duration::from_millis(1), policy.max_hold)))
 }
 
-fn at_most(field: &str, asked: WireDuration, limit: Duration) -> Checked<Option<Duration>> {
+pub(super) fn at_most(
+    field: &str,
+    asked: WireDuration,
+    limit: Duration,
+) -> Checked<Option<Duration>> {
     let duration = duration(field, asked)?;
     match limit.as_secs() {
         _ if duration.is_none_or(|duration| duration <= limit) => Ok(duration),
         seconds @ ..3600 => invalid(format!("{field} is over the limit of {seconds} s")),
-        seconds => invalid(format!("{field} is over the limit of {} h", seconds / 3600)),
+        seconds => invalid(format!("{field} is over the limit of {} days", seconds / 86_400)),
     }
 }
 

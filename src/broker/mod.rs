@@ -27,7 +27,7 @@ use self::{
         pool::{Mode, Pool},
     },
     consume::connections::ConsumerConnections,
-    topology::traits::KnownQueues,
+    topology::{destinations::Unsaved, traits::KnownQueues},
     ttl_map::TtlMap,
 };
 pub use self::{
@@ -40,7 +40,7 @@ pub use self::{
         scan::{DlqScan, Removal, ScanPurpose},
     },
     errors::ConnectFailure,
-    message::{headers, held, outgoing::Outgoing, received::Received},
+    message::{copy::as_published, headers, held, outgoing::Outgoing, received::Received},
     publish::confirm::Sent,
     topology::{counts::STAYS_MISSING, declare::Declaration, names},
     wire::filter,
@@ -72,7 +72,7 @@ pub struct Broker {
     /// Retry queues that did so once, as one does while another session declares it.
     failed_once: TtlMap<()>,
     /// Queues that are so new that the broker would forget them in a crash.
-    unsaved: TtlMap<()>,
+    unsaved: TtlMap<Unsaved>,
     /// Dead-letter queues whose letters were read and put back during an alarm.
     read_in_alarm: TtlMap<()>,
     due: publish::due::DueQueues,

@@ -2,10 +2,11 @@
 
 use std::{
     io::{BufRead, BufReader, Read, stdin},
-    time::{Duration, Instant},
+    time::{Duration, Instant, SystemTime},
 };
 
 use anyhow::ensure;
+use base64::{Engine, engine::general_purpose::STANDARD};
 use clap::{Args, ValueEnum};
 use serde_json::json;
 
@@ -35,6 +36,13 @@ pub(super) struct Publish {
     /// With --lines: send each only once the one before it is confirmed
     #[arg(long, requires = "lines")]
     ordered: bool,
+    /// Schedule it for this long from now, such as 30m
+    #[arg(long, value_name = "DURATION", value_parser = delay, conflicts_with = "ordered")]
+    delay: Option<prost_types::Duration>,
+    /// Schedule it for this time in UTC, such as 2030-01-31T09:00:00Z
+    #[arg(long, value_name = "TIME", value_parser = humantime::parse_rfc3339_weak)]
+    #[arg(conflicts_with_all = ["ordered", "delay"])]
+    at: Option<SystemTime>,
     /// Publish to this exchange
     #[arg(long, value_name = "NAME")]
     exchange: Option<String>,
@@ -79,6 +87,10 @@ enum Then {
     Retry,
     Requeue,
     Reject,
+}
+
+fn delay(text: &str) -> anyhow::Result<prost_types::Duration> {
+    Ok(humantime::parse_duration(text)?.try_into()?)
 }
 
 fn header(text: &str) -> Result<(String, HeaderValue), &'static str> {
@@ -133,6 +145,8 @@ impl Publish {
         let publications = bodies.into_iter().map(|body| Publication {
             exchange: self.exchange.clone().unwrap_or_default(),
             routing_key: self.queue.clone(),
+            delay: self.delay,
+            deliver_at: self.at.map(Into::into),
             message: Some(AmqpMessage {
                 body: body.into(),
                 message_id: self.id.clone().unwrap_or_default(),
@@ -143,6 +157,8 @@ impl Publish {
         });
         let request = PublishRequest { publications: publications.collect(), ..Default::default() };
         let results = gateway.publish(request).await?.into_inner().results;
+        let verb =
+            if self.delay.is_some() || self.at.is_some() { "Scheduled" } else { "Published" };
         let mut failed = 0;
         for (number, result) in (*sent + 1..).zip(&results) {
             let PublishResult { message_id, detail, .. } = result;
@@ -150,7 +166,7 @@ impl Publish {
                 either(
                     self.target.json,
                     &json!({ "message_id": message_id }),
-                    format!("Published {message_id}"),
+                    format!("{verb} {message_id}"),
                 )?;
             } else {
                 failed += 1;
@@ -182,7 +198,7 @@ impl Consume {
             let results = match action.map(i32::from) {
                 None => {
                     gateway
-                        .ack(AckRequest { queue, lease_ids, multiple: false })
+                        .ack(AckRequest { queue, lease_ids, ..Default::default() })
                         .await?
                         .into_inner()
                         .results
@@ -236,6 +252,7 @@ impl Consume {
                 "exchange": exchange, "routing_key": routing_key, "attempt": attempt,
                 "redelivered": delivery.redelivered, "last_failure": last_failure,
                 "dedup_key": delivery.dedup_key, "order_key": delivery.order_key,
+                "fence": delivery.fence, "checkpoint_base64": STANDARD.encode(&delivery.checkpoint),
                 "message": message,
             }));
         }
@@ -244,6 +261,7 @@ impl Consume {
             ("routing_key", routing_key.clone()),
             ("attempt", attempt.to_string()),
             ("last_failure", last_failure.clone()),
+            ("checkpoint", String::from_utf8_lossy(&delivery.checkpoint).into_owned()),
         ];
         output::message(&meta, &message.clone().unwrap_or_default())
     }

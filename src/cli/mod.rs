@@ -7,6 +7,7 @@ mod health;
 mod logs;
 mod messages;
 mod output;
+mod scheduled;
 mod serve;
 mod target;
 mod token;
@@ -57,6 +58,8 @@ enum Command {
     Key(control::Key),
     /// Publish a message, and wait for its confirm
     Publish(messages::Publish),
+    /// Count, list or cancel scheduled messages
+    Scheduled(scheduled::Scheduled),
     /// Print a queue's messages, and ack them
     Consume(messages::Consume),
     /// Check the settings, the broker, its permissions and the store
@@ -111,6 +114,7 @@ fn execute(command: Command) -> anyhow::Result<()> {
             Command::Dlq(dlq) => dlq.run().await,
             Command::Key(key) => key.run().await,
             Command::Publish(publish) => publish.run().await,
+            Command::Scheduled(scheduled) => scheduled.run().await,
             Command::Consume(consume) => consume.run().await,
             Command::Doctor(doctor) => doctor.run().await,
             Command::Token(token) => token.run(),

@@ -84,7 +84,13 @@ fn show_queues(queues: &[QueueStatus]) -> std::io::Result<()> {
         table(["QUEUE", "ORDER KEY", "BEHIND", "FIRST MESSAGE", "ATTEMPT", "WHY"], blocked)?;
     }
     let mut notes = Vec::new();
-    for QueueStatus { queue, retrying, stall, order, .. } in queues {
+    for status @ QueueStatus { queue, retrying, stall, order, detached, .. } in queues {
+        notes.extend((*detached > 0).then(|| format!("{queue} has {detached} detached leases")));
+        notes.extend(Some(status.unpublished_follow_ups).filter(|count| *count > 0).map(|count| {
+            format!(
+                "{queue} has {count} acks whose follow-ups the broker has not taken; see the log"
+            )
+        }));
         notes.extend(order.iter().map(|OrderStatus { reader, waiting, .. }| {
             format!(
                 "{queue} is read in order by {reader}, where {waiting} of its ready messages wait"
@@ -181,7 +187,10 @@ fn lease(lease: &HeldLease) -> [String; 8] {
         or_dash(&lease.message_id),
         lease.attempt.to_string(),
         or_dash(&lease.client),
-        lease.replica.clone(),
+        match lease.detached {
+            true => format!("{} (detached)", or_dash(&lease.replica)),
+            false => lease.replica.clone(),
+        },
         seconds(lease.held_seconds),
         seconds(lease.seconds_left),
         lease.lease_id.clone(),

@@ -1,13 +1,11 @@
 //! The messages of `proto/ackgate/peer/v1`, and their conversion to and from the rules' types.
 
-use std::time::Duration;
-
 use self::generated::settle::Action;
 pub(super) use self::generated::{Envelope, Inquiry, envelope::Body};
 pub use self::generated::{HoldBack, LinkCall, Report, Settle, inquiry::Question};
 use crate::{
-    lease::{LeaseAction, LeaseId, Nack, Scope},
-    proto::{ExtendRequest, NackRequest},
+    lease::{Extend, LeaseAction, LeaseId, Scope},
+    proto::ExtendRequest,
 };
 
 #[allow(clippy::large_enum_variant)]
@@ -17,17 +15,15 @@ pub(super) mod generated {
 
 impl Settle {
     pub fn new(queue: &str, scope: &Scope, action: &LeaseAction, leases: &[LeaseId]) -> Self {
-        let encode = |duration: &Option<Duration>| (*duration)?.try_into().ok();
         let action = match action {
             LeaseAction::Ack => Action::Ack(()),
-            LeaseAction::Nack(Nack { action, delay, reason }) => Action::Nack(NackRequest {
-                action: (*action).into(),
-                delay: encode(delay),
-                reason: reason.clone(),
-                ..Default::default()
-            }),
-            LeaseAction::Extend(by) => {
-                Action::Extend(ExtendRequest { lease_duration: encode(by), ..Default::default() })
+            LeaseAction::Commit { .. } | LeaseAction::Published => {
+                unreachable!("these are of keyed leases, so the record decides them")
+            }
+            LeaseAction::Nack(nack) => Action::Nack(nack.into()),
+            LeaseAction::Extend(Extend { by, .. }) => {
+                let lease_duration = by.and_then(|by| by.try_into().ok());
+                Action::Extend(ExtendRequest { lease_duration, ..Default::default() })
             }
             LeaseAction::Release => Action::Release(()),
         };
@@ -37,15 +33,13 @@ impl Settle {
 
     /// `None` for an action that this release does not know.
     pub fn lease_action(&self) -> Option<LeaseAction> {
-        let decode = |duration: Option<prost_types::Duration>| duration?.try_into().ok();
         Some(match self.action.as_ref()? {
             Action::Ack(()) => LeaseAction::Ack,
-            Action::Nack(nack) => LeaseAction::Nack(Nack {
-                action: nack.action(),
-                delay: decode(nack.delay),
-                reason: nack.reason.clone(),
-            }),
-            Action::Extend(extend) => LeaseAction::Extend(decode(extend.lease_duration)),
+            Action::Nack(nack) => LeaseAction::Nack(nack.clone().into()),
+            Action::Extend(extend) => {
+                let by = extend.lease_duration.and_then(|by| by.try_into().ok());
+                LeaseAction::Extend(Extend { by, ..Extend::default() })
+            }
             Action::Release(()) => LeaseAction::Release,
         })
     }
@@ -69,7 +63,7 @@ mod tests {
         let follow_pauses = Inquiry { question: Some(Question::FollowPauses(())) };
         for (body, expected) in [
             (settle(LeaseAction::Ack), "1a050a01711a00"),
-            (settle(LeaseAction::Extend(None)), "1a050a01712a00"),
+            (settle(LeaseAction::Extend(Extend::default())), "1a050a01712a00"),
             (settle(LeaseAction::Release), "1a050a01713200"),
             (Body::Inquiry(follow_pauses), "2a021a00"),
             (Body::Report(report), "32050a001a0171"),

@@ -18,7 +18,8 @@ use super::{
 use crate::{
     lease::{Policy, Retry, Timers},
     values::{
-        HOUR, address, choice, count, duration, flag, log_level, namespace, optional_text, size,
+        DAY, HOUR, address, choice, count, duration, flag, log_level, namespace, optional_text,
+        size,
     },
 };
 
@@ -157,6 +158,8 @@ struct TimerRanges {
     publish: Duration,
     #[serde(deserialize_with = "duration::<_, 50, HOUR>")]
     store: Duration,
+    #[serde(deserialize_with = "duration::<_, 200, { 30 * DAY }>")]
+    detach: Duration,
 }
 
 /// The keys of `[defaults]` and of each `[queues."glob"]`.

@@ -100,9 +100,8 @@ impl Handle {
     /// For a `Lease` call that is no longer there to take its answer.
     pub fn give_back(&self, call: u64, leases: Vec<LeaseId>) {
         self.send(Input::Event(Event::PollCancelled { id: call }));
-        let nack = Nack { action: NackAction::Requeue, delay: None, reason: String::new() };
         let request = Request {
-            action: LeaseAction::Nack(nack),
+            action: LeaseAction::Nack(Nack::new(NackAction::Requeue)),
             leases,
             multiple: false,
             on_own_stream: false,

@@ -16,6 +16,7 @@ pub struct SessionView {
     pub state: StreamState,
     pub detail: String,
     pub held: usize,
+    pub detached: usize,
     /// Oldest first.
     pub oldest: Vec<LeaseView>,
 }
@@ -35,6 +36,7 @@ pub struct LeaseView {
     pub attempt: u32,
     pub held_for: Duration,
     pub time_left: Duration,
+    pub is_detached: bool,
 }
 
 pub(super) fn view(
@@ -57,6 +59,7 @@ pub(super) fn view(
         attempt: lease.message.attempt(),
         held_for: lease.held_for,
         time_left: lease.time_left,
+        is_detached: lease.is_detached,
     });
     let (state, detail) = session.state();
     SessionView {
@@ -69,6 +72,7 @@ pub(super) fn view(
         state,
         detail: detail.to_owned(),
         held: held.len(),
+        detached: held.iter().filter(|lease| lease.is_detached).count(),
         oldest: oldest.collect(),
     }
 }

@@ -60,6 +60,11 @@ impl Lifecycle {
         tokio::spawn(self.stop.clone().run_until_cancelled_owned(task));
     }
 
+    /// Cancelled when the gateway has ended, whether or not it drained.
+    pub(super) fn stopped(&self) -> CancellationToken {
+        self.stop.clone()
+    }
+
     pub fn readiness(&self) -> watch::Receiver<Readiness> {
         self.readiness.subscribe()
     }

@@ -14,6 +14,7 @@ mod republisher;
 mod sessions;
 mod settle;
 mod stream;
+pub mod timers;
 
 use std::{sync::Arc, time::Duration};
 
@@ -55,6 +56,7 @@ pub struct Gateway {
     pub cluster: Cluster,
     pub sessions: Arc<Sessions>,
     pub readers: order::Readers,
+    pub timers: timers::Timers,
     pub lifecycle: Lifecycle,
     pub limits: Limits,
     pub memory: Memory,
@@ -72,6 +74,7 @@ impl Gateway {
         let gateway = Arc::new(Self {
             cluster: Cluster::new(id, &config, store.clone(), move || to_refresh.refresh()),
             readers: order::Readers::default(),
+            timers: timers::Timers::new(&config),
             lifecycle: Lifecycle::new(stop),
             limits: Limits::new(&config),
             memory: Memory::new(&config),
@@ -85,6 +88,7 @@ impl Gateway {
         gateway.update_readiness();
         gateway.lifecycle.spawn(gateway.clone().send_heartbeats());
         gateway.lifecycle.spawn(gateway.clone().watch_conditions());
+        timers::start(&gateway);
         (gateway, inbox)
     }
 

@@ -10,6 +10,7 @@ use std::{
     task::{Context, Poll, ready},
 };
 
+use bytes::Bytes;
 use tokio::sync::mpsc;
 
 use super::{
@@ -32,6 +33,8 @@ const REVOKED_PER_RESPONSE: usize = 10_000;
 pub struct Sending {
     pub lease_id: String,
     pub message: Message,
+    pub fence: u64,
+    pub checkpoint: Bytes,
 }
 
 pub enum Response {
@@ -130,6 +133,7 @@ impl tokio_stream::Stream for Responses {
 impl Sending {
     pub(super) fn new(queue: &Queue, hand_out: HandOut) -> Self {
         let lease_id = hand_out.lease.map(|lease| lease.encode(&queue.scope)).unwrap_or_default();
-        Self { lease_id, message: hand_out.message }
+        let HandOut { message, fence, checkpoint, .. } = hand_out;
+        Self { lease_id, message, fence, checkpoint }
     }
 }

@@ -8,11 +8,17 @@ use std::{
 
 use tokio::sync::{Semaphore, SemaphorePermit, mpsc};
 
-use super::{Gateway, Queue};
+use super::{
+    Gateway, Queue,
+    timers::{self, Io, Item},
+};
 use crate::{
     broker::held::HeldMessage,
-    lease::{Republish, RepublishResult},
+    lease::{Destination, Republish, RepublishResult, timers::retry_exactly},
+    telemetry::LogLimit,
 };
+
+static ROUNDED_LOG: LogLimit = LogLimit::new();
 
 const BATCH_SIZE: usize = 1000;
 /// A message that needs more memory than this to copy goes alone.
@@ -42,7 +48,7 @@ impl CopyBudget {
         Self { kibibytes: Semaphore::new(kibibytes), large: Semaphore::new(1) }
     }
 
-    async fn enter(&self, bytes: u64) -> Option<SemaphorePermit<'_>> {
+    pub async fn enter(&self, bytes: u64) -> Option<SemaphorePermit<'_>> {
         match bytes {
             ..=BATCH_BYTES => self.kibibytes.acquire_many((bytes >> 10) as u32).await.ok(),
             _ => self.large.acquire().await.ok(),
@@ -62,11 +68,15 @@ pub(super) fn start(
         let mut tasks = Vec::new();
         while receiver.recv_many(&mut tasks, BATCH_SIZE).await > 0 {
             while !tasks.is_empty() {
-                let (size, bytes) = next_batch(&tasks);
+                let size_of =
+                    |task: &RepublishTask| task.message.upgrade().map(|it| it.meta.wire_bytes);
+                let (size, bytes) = next_batch(tasks.iter().map(|task| size_of(task).unwrap_or(0)));
                 let batch: Vec<_> = tasks.drain(..size).collect();
                 let mut copying = pin!(async {
+                    let (mut results, rest) = send_to_timers(&gateway, &queue, &batch).await;
                     let _turn = gateway.memory.copies.enter(bytes).await;
-                    copy(&gateway, &queue, &client, &batch).await
+                    results.extend(copy(&gateway, &queue, &client, &rest).await);
+                    results
                 });
                 let results = match tokio::time::timeout(SLOW, &mut copying).await {
                     Ok(results) => results,
@@ -82,11 +92,11 @@ pub(super) fn start(
     sender
 }
 
-/// How many tasks fit one batch, and their memory: each message may be loaded, and is then copied.
-fn next_batch(tasks: &[RepublishTask]) -> (usize, u64) {
+/// How many messages of these sizes fit one batch, and their memory: each may be loaded, and is then
+/// copied.
+pub(super) fn next_batch(sizes: impl Iterator<Item = u64>) -> (usize, u64) {
     let (mut size, mut bytes) = (0, 0);
-    for task in tasks.iter().take(BATCH_SIZE) {
-        let more = task.message.upgrade().map_or(0, |message| 2 * message.meta.wire_bytes + 2048);
+    for more in sizes.take(BATCH_SIZE).map(|bytes| 2 * bytes + 2048) {
         if size > 0 && bytes + more > BATCH_BYTES {
             break;
         }
@@ -119,6 +129,36 @@ fn delayed(tasks: &[RepublishTask]) -> Results {
     tasks.iter().map(|task| (task.serial, RepublishResult::Delayed(why.to_owned()))).collect()
 }
 
+/// Returns the results of the retries that the timer queues took, and the tasks that are left.
+async fn send_to_timers(
+    gateway: &Arc<Gateway>,
+    queue: &Queue,
+    tasks: &[RepublishTask],
+) -> (Results, Vec<RepublishTask>) {
+    let held = tasks.iter().filter_map(|task| Some((task, task.message.upgrade()?)));
+    let (tasks, copies): (Vec<_>, Vec<_>) =
+        held.map(|(task, message)| (task, (task.plan.clone(), Item::Held(message)))).unzip();
+    let plans = retry_exactly(&Io(gateway.clone()), &queue.name, copies).await;
+    let (mut results, mut rest) = (Vec::new(), Vec::new());
+    for (RepublishTask { serial, plan: asked, message }, plan) in tasks.into_iter().zip(plans) {
+        let Some(plan) = plan else {
+            results.push((*serial, RepublishResult::Confirmed));
+            continue;
+        };
+        if let (Destination::Retry(asked), Destination::Retry(rounded)) = (asked.to, plan.to)
+            && asked != rounded
+            && queue.policy.step_for(asked).is_none()
+            && ROUNDED_LOG.allows(&queue.name)
+        {
+            let cause = timers::prepare(gateway).await.err().map(|why| why.to_string());
+            let what = "the timer queues did not take a retry, so its delay is rounded up";
+            tracing::warn!(queue = queue.name, ?asked, ?rounded, cause, "{what}");
+        }
+        rest.push(RepublishTask { serial: *serial, plan, message: message.clone() });
+    }
+    (results, rest)
+}
+
 async fn copy(gateway: &Gateway, queue: &Queue, client: &str, tasks: &[RepublishTask]) -> Results {
     let (mut serials, mut copies, mut unread) = (Vec::new(), Vec::new(), Vec::new());
     for RepublishTask { serial, plan, message } in tasks {
@@ -133,6 +173,9 @@ async fn copy(gateway: &Gateway, queue: &Queue, client: &str, tasks: &[Republish
                 unread.push((*serial, RepublishResult::Failed(why)));
             }
         }
+    }
+    if copies.is_empty() {
+        return unread;
     }
     let results = gateway.broker.republish(&queue.name, &queue.policy.dead_letter, &copies).await;
     // One line for a batch, which is tried again every second.

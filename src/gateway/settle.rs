@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use futures::future::join_all;
+use futures::{FutureExt, future::join_all};
 use tokio::sync::oneshot;
 
 use super::{
@@ -33,7 +33,21 @@ pub fn settle(
     ids: Vec<String>,
     own_stream: Option<u32>,
 ) -> impl Future<Output = Vec<LeaseResult>> + use<> {
-    let leases = ids.iter().map(|id| LeaseId::decode(id, &queue.scope));
+    let leases = ids.iter().map(|id| LeaseId::decode(id, &queue.scope)).collect();
+    settle_leases(gateway, queue, action, leases, own_stream).map(|outcomes| {
+        ids.into_iter().zip(outcomes).map(|(id, outcome)| result(id, outcome)).collect()
+    })
+}
+
+/// As [`settle`], for decoded IDs. `None` stands for an invalid one.
+pub(super) fn settle_leases(
+    gateway: &Arc<Gateway>,
+    queue: &Arc<Queue>,
+    action: LeaseAction,
+    leases: Vec<Option<LeaseId>>,
+    own_stream: Option<u32>,
+) -> impl Future<Output = Vec<LeaseOutcome>> + use<> {
+    let count = leases.len();
     let groups = Routed::split(&action, leases, gateway.cluster.me.id).into_iter().map(|group| {
         let (step, (sender, answer)) =
             (group.first_step(&action, &queue.policy), oneshot::channel());
@@ -58,11 +72,11 @@ pub fn settle(
             let outcomes = follow(&gateway, &queue, &action, &group, step, answer).await;
             group.places.into_iter().zip(outcomes)
         });
-        let mut outcomes = vec![Outcome::Invalid.into(); ids.len()];
+        let mut outcomes = vec![Outcome::Invalid.into(); count];
         for (place, outcome) in join_all(decided).await.into_iter().flatten() {
             outcomes[place] = outcome;
         }
-        ids.into_iter().zip(outcomes).map(|(id, outcome)| result(id, outcome)).collect()
+        outcomes
     }
 }
 
@@ -74,15 +88,14 @@ async fn follow(
     mut step: RouteStep,
     mut session: SessionAnswer,
 ) -> Vec<LeaseOutcome> {
-    let (peers, request) =
-        (&gateway.cluster.peers, |ids: &_| Settle::new(name, scope, action, ids));
+    let peers = &gateway.cluster.peers;
     loop {
         let answer = match step {
             RouteStep::AskSession(_) => (&mut session).await.map_or(RouteAnswer::Absent, |all| {
                 RouteAnswer::Decided(all.into_iter().map(|(_, outcome)| outcome).collect())
             }),
             RouteStep::AskIssuer(issuer) => {
-                match peers.settle(issuer, request(&group.leases)).await {
+                match peers.settle(issuer, Settle::new(name, scope, action, &group.leases)).await {
                     PeerReply::Answer(all) => {
                         RouteAnswer::Decided(all.iter().map(outcome).collect())
                     }
@@ -94,8 +107,8 @@ async fn follow(
                 gateway.store.run(UpdateRecords { scope, ops: &ops }).await.ok(),
             ),
             RouteStep::Done { outcomes, notify } => {
-                if let Some((issuer, leases)) = notify {
-                    peers.notify(issuer, request(&leases)).await;
+                if let Some(((issuer, leases), action)) = notify.zip(action.afterwards()) {
+                    peers.notify(issuer, Settle::new(name, scope, &action, &leases)).await;
                 }
                 return outcomes;
             }
@@ -106,5 +119,5 @@ async fn follow(
 
 fn outcome(result: &LeaseResult) -> LeaseOutcome {
     let time_left = result.time_left.and_then(|left| left.try_into().ok());
-    LeaseOutcome { code: result.outcome(), time_left }
+    LeaseOutcome { time_left, ..result.outcome().into() }
 }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use futures::{FutureExt, future::BoxFuture};
+use prost::Message;
 use tokio::sync::{Semaphore, mpsc};
 
 use super::{
@@ -11,10 +12,11 @@ use super::{
     handle::{Asker, Handle, Input, Ticket},
     outbox::Outbox,
     settle::settle,
+    timers::{StreamAcks, start_ack},
 };
 use crate::{
     error::Error,
-    lease::{ConsumerOptions, LeaseAction, LeaseId, Request},
+    lease::{ConsumerOptions, LeaseAction, LeaseId, Request, stored::FollowUps},
     proto::{ResultBatch, Subscribed, consume_response::Kind},
 };
 
@@ -25,6 +27,13 @@ const IDS_IN_FLIGHT: u32 = 100_000;
 const ID_BYTES: u64 = 512;
 /// A request this small always fits, since a stream then has one at a time.
 const SMALL_REQUEST_IDS: usize = 16;
+/// A follow-up takes the memory of this many lease IDs, beside its own bytes.
+const FOLLOW_UP_IDS: usize = 8;
+
+/// As a number of lease IDs. These bytes are held in several forms on their way to the store.
+fn weight_of(bytes: usize) -> usize {
+    4 * bytes / ID_BYTES as usize
+}
 
 /// Dropping it drops the stream, after the requests that it has taken.
 pub struct Stream {
@@ -35,6 +44,7 @@ pub struct Stream {
     closed_by_client: bool,
     /// Runs requests for other sessions' leases, one after another.
     other_requests: Option<mpsc::UnboundedSender<BoxFuture<'static, ()>>>,
+    acks_with_follow_ups: Option<StreamAcks>,
 }
 
 impl Stream {
@@ -67,6 +77,7 @@ impl Stream {
             in_flight,
             closed_by_client: false,
             other_requests: None,
+            acks_with_follow_ups: None,
         };
         let ticket = Some(stream.ticket(request_id, 1).await?);
         driver.subscribe(Subscriber { outbox, ticket, settings }, options);
@@ -74,7 +85,7 @@ impl Stream {
         Ok((stream, responses))
     }
 
-    pub fn queue(&self) -> &Queue {
+    pub fn queue(&self) -> &Arc<Queue> {
         &self.session.queue
     }
 
@@ -86,7 +97,7 @@ impl Stream {
         multiple: bool,
     ) -> Result<(), Error> {
         let weight: usize = ids.iter().map(|id| id.len().div_ceil(LeaseId::MAX_CHARS).max(1)).sum();
-        let ticket = self.ticket(request_id, weight).await?;
+        let ticket = self.ticket(request_id, weight + weight_of(action.checkpoint().len())).await?;
         let Handle { number, queue, .. } = &self.session;
         let is_own = |lease: &LeaseId| {
             (lease.issuer, lease.session) == (self.gateway.cluster.me.id, *number)
@@ -103,6 +114,23 @@ impl Stream {
         let answering = settling
             .map(move |results| outbox.answer(ticket, Kind::Answer(ResultBatch { results })));
         self.other_requests.get_or_insert_with(run_in_order).send(answering.boxed()).ok();
+        Ok(())
+    }
+
+    pub async fn ack_with_follow_ups(
+        &mut self,
+        request_id: u32,
+        lease_id: String,
+        follow_ups: FollowUps,
+    ) -> Result<(), Error> {
+        let weight =
+            follow_ups.messages.len() * FOLLOW_UP_IDS + weight_of(follow_ups.encoded_len());
+        let ticket = self.ticket(request_id, weight).await?;
+        self.heard();
+        let (gateway, Handle { number, queue, .. }) = (&self.gateway, &self.session);
+        let started = start_ack(gateway, queue, follow_ups, Some(*number)).await?;
+        let start = || StreamAcks::new(gateway.clone(), self.outbox.clone());
+        self.acks_with_follow_ups.get_or_insert_with(start).push(started, ticket, lease_id);
         Ok(())
     }
 

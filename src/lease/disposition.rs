@@ -9,7 +9,9 @@ use super::{
 };
 use crate::proto::NackAction;
 
-const DEFERRAL: Duration = Duration::from_secs(1);
+pub(super) const DEFERRAL: Duration = Duration::from_secs(1);
+/// A client's own delay is at least this, so that a message cannot loop at full speed.
+pub const SHORTEST_DELAY: Duration = Duration::from_millis(100);
 /// A quorum queue drops a message at its delivery limit, which a policy can set far below the
 /// default of 20, and AMQP does not tell.
 const NEAR_DELIVERY_LIMIT: u32 = 3;
@@ -53,6 +55,16 @@ pub(super) enum Disposition {
     Republish(Republish),
 }
 
+/// What is known of whether an abandoned message killed its worker.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Blame {
+    /// It changed its checkpoint under this lease, so it is not blamed.
+    MadeProgress,
+    Possible,
+    /// It was isolated and nothing ran beside it, so it has failed an attempt.
+    RanAlone,
+}
+
 /// A copy to publish. The original is acked once the broker confirms it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Republish {
@@ -67,6 +79,7 @@ pub struct Republish {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Destination {
+    /// Back to its queue after this long. Zero needs no retry queue.
     Retry(Duration),
     Dead(DeadReason),
 }
@@ -91,10 +104,12 @@ pub enum DeadReason {
     /// It waited in an ordered queue, and the broker would soon have dropped it.
     NearDeliveryLimit,
     Operator,
+    /// It was scheduled or a follow-up, and no queue took it.
+    Undeliverable,
 }
 
 impl DeadReason {
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 8] = [
         Self::Rejected,
         Self::AttemptsExhausted,
         Self::TooLarge,
@@ -102,6 +117,7 @@ impl DeadReason {
         Self::IdConflict,
         Self::NearDeliveryLimit,
         Self::Operator,
+        Self::Undeliverable,
     ];
 
     pub fn name(self) -> &'static str {
@@ -113,6 +129,7 @@ impl DeadReason {
             Self::IdConflict => "id_conflict",
             Self::NearDeliveryLimit => "near_delivery_limit",
             Self::Operator => "operator",
+            Self::Undeliverable => "undeliverable",
         }
     }
 }
@@ -123,7 +140,7 @@ impl MessageMeta {
         self.delivery_count >= NEAR_DELIVERY_LIMIT
     }
 
-    pub(super) fn copy(&self, to: Destination) -> Republish {
+    pub fn copy(&self, to: Destination) -> Republish {
         let Self { failures, redelivered, suspect, isolated, .. } = *self;
         Republish { to, failures, failure: None, redelivered, suspect, isolated }
     }
@@ -164,7 +181,7 @@ impl MessageMeta {
         if failed.failures >= retry.max_attempts {
             return failed.dead_letter(last, Some(failure), policy);
         }
-        let delay = delay.map_or(retry.delay_after(failed.failures), |own| policy.round_up(own));
+        let delay = delay.map_or(retry.delay_after(failed.failures), |own| own.max(SHORTEST_DELAY));
         Disposition::Republish(Republish {
             failure: Some(failure),
             ..failed.copy(Destination::Retry(delay))
@@ -172,7 +189,7 @@ impl MessageMeta {
     }
 
     pub(super) fn nacked(&self, nack: &Nack, retry: &Retry, policy: &Policy) -> Disposition {
-        let cleared = Self { suspect: false, isolated: false, ..*self };
+        let cleared = self.cleared();
         let reason = nack.reason.clone();
         match nack.action {
             NackAction::Unspecified | NackAction::Retry => {
@@ -183,7 +200,16 @@ impl MessageMeta {
                 cleared.after_failure().dead_letter(DeadReason::Rejected, Some(reason), policy)
             }
             NackAction::Discard => Disposition::Discard,
+            NackAction::Snooze => {
+                let to = Destination::Retry(nack.delay.unwrap_or_default().max(SHORTEST_DELAY));
+                Disposition::Republish(Self { redelivered: true, ..cleared }.copy(to))
+            }
         }
+    }
+
+    /// For a message that has shown that it does not kill its workers.
+    pub(super) fn cleared(&self) -> Self {
+        Self { suspect: false, isolated: false, ..*self }
     }
 
     /// No work on it has failed or killed a worker. A redelivery is deferred, so that it cannot spin.
@@ -191,16 +217,17 @@ impl MessageMeta {
         if self.redelivered { self.defer() } else { Disposition::Requeue }
     }
 
-    /// Its lease expired, or its stream dropped. That counts an attempt only if it was isolated,
-    /// and ran `alone`.
+    /// Its lease expired, or its stream dropped.
     pub(super) fn abandoned(
         &self,
         how: &str,
-        alone: bool,
+        blame: Blame,
         retry: &Retry,
         policy: &Policy,
     ) -> Disposition {
-        if alone {
+        if blame == Blame::MadeProgress {
+            self.cleared().put_back()
+        } else if blame == Blame::RanAlone {
             self.fail(how.to_owned(), None, DeadReason::AttemptsExhausted, retry, policy)
         } else if self.redelivered || self.suspect {
             Self { suspect: true, isolated: self.suspect, ..*self }.defer()

@@ -2,6 +2,8 @@
 
 use std::{sync::Arc, time::Duration};
 
+use bytes::Bytes;
+
 use super::{
     Time,
     disposition::{DeadReason, MessageMeta, Republish, RepublishResult},
@@ -76,6 +78,14 @@ pub enum Event<M> {
     /// Answers [`Effect::HoldBack`] with the number of leases that the worker has in all sessions.
     /// `None` if another session is holding it back.
     WorkerHolds(Option<u32>),
+    /// Comes just before `Stored`, with the checkpoint of each token that was granted a claim and
+    /// has one. One that could not be loaded is left out.
+    Checkpoints(Vec<(u64, Bytes)>),
+    /// Answers [`Effect::Park`] for the lease on this message.
+    Parked {
+        serial: u64,
+        confirmed: bool,
+    },
     /// Answers [`Effect::Store`], with one reply for each op.
     Stored(Result<Vec<RecordReply>, Error>),
     /// The store went down, or is up and may have lost records.
@@ -188,6 +198,29 @@ pub struct HandOut<M> {
     pub lease: Option<LeaseId>,
     pub wire_bytes: u64,
     pub message: M,
+    pub fence: u64,
+    pub checkpoint: Bytes,
+}
+
+/// A copy of a leased message, to wait in the timer queues.
+#[derive(Clone, Debug)]
+pub struct Parking<M> {
+    pub lease: LeaseId,
+    pub options: Arc<ConsumerOptions>,
+    pub held_for: Duration,
+    pub meta: MessageMeta,
+    pub message: M,
+    /// The lease is detached and has ended, so this further copy is due at once.
+    pub has_ended: bool,
+    /// It ended, and not because of its message.
+    pub blameless: bool,
+}
+
+impl<M> Parking<M> {
+    pub fn map<N>(self, convert: impl FnOnce(M) -> N) -> Parking<N> {
+        let Self { lease, options, held_for, meta, message, has_ended, blameless } = self;
+        Parking { lease, options, held_for, meta, message: convert(message), has_ended, blameless }
+    }
 }
 
 /// To be carried out in order.
@@ -216,6 +249,7 @@ pub enum Effect<M> {
         plan: Republish,
         message: M,
     },
+    Park(Parking<M>),
 
     /// Answers the subscription (`None`) or a flow.
     Subscribed {
@@ -259,6 +293,9 @@ pub enum MessageEvent {
         held_for: Duration,
     },
     Nacked(NackAction),
+    Detached,
+    /// Its lease has lasted for `timers.detach`, but it is not keyed.
+    NotDetached,
     Expired,
     /// Its stream dropped.
     Abandoned,

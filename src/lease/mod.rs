@@ -5,6 +5,7 @@ mod disposition;
 mod event;
 mod hold_backs;
 mod id;
+mod job;
 mod key;
 pub mod order;
 mod policy;
@@ -12,21 +13,26 @@ mod record;
 mod request;
 mod routing;
 mod session;
+pub mod stored;
 mod tags;
+pub mod timers;
 
-pub use disposition::{DeadReason, Destination, MessageMeta, Republish, RepublishResult};
+pub use disposition::{
+    DeadReason, Destination, MessageMeta, Republish, RepublishResult, SHORTEST_DELAY,
+};
 pub use event::{
     BrokerAck, ConsumerCommand, ConsumerId, ConsumerOptions, Effect, Event, FreeSpace, HandOut,
-    MessageEvent, Poll, QueueCount, Stall, WorkerId,
+    MessageEvent, Parking, Poll, QueueCount, Stall, WorkerId,
 };
 pub use hold_backs::{HOLD_BACK, HoldBacks, SessionName};
 pub use id::{Fingerprint, KeyDigest, LeaseId, Scope};
+pub use job::{JOB_KEPT, Job, JobChange, ParkedCheck, ParkedState, TAKEN_KEPT, checkpoint_digest};
 pub use key::{DedupKey, Key, OrderKey, escape, identity};
 pub use policy::{
     DeadLetterMode, MAX_DELAY, MAX_RETRY_DELAYS, OnConflict, OnOutage, Policy, Retry, Timers,
 };
-pub use record::{Claim, Record, RecordAction, RecordOp, RecordReply};
-pub use request::{LeaseAction, LeaseOutcome, Nack, Request};
+pub use record::{Claim, Record, RecordAction, RecordOp, RecordReply, next_fence};
+pub use request::{Extend, LeaseAction, LeaseOutcome, Nack, Request, Unpublished};
 pub use routing::{RouteAnswer, RouteStep, Routed};
 pub use session::{LeaseInfo, POLL_LINGER, Session};
 

@@ -8,12 +8,17 @@ use smart_default::SmartDefault;
 use super::key::{DedupKey, OrderKey};
 use crate::values::{DAY, Invalid, SECOND, choice, count, duration, durations, from_text, tagged};
 
-pub const MAX_DELAY: Duration = Duration::from_secs(24 * 3600);
+pub const MAX_DELAY: Duration = Duration::from_hours(30 * 24);
 pub const MAX_RETRY_DELAYS: usize = 32;
 
-/// Clients' own delays round up to these seconds, which bounds the number of retry queues.
-const FIXED_STEPS: [u64; 15] =
-    [1, 2, 5, 10, 30, 60, 120, 300, 600, 1800, 3600, 7200, 21_600, 43_200, 86_400];
+/// These seconds can have a retry queue, beside a queue's own `retry_delays`. Any other delay
+/// waits in the timer queues, which bounds the number of queues.
+const FIXED_STEPS: [u64; 19] = [
+    1, 2, 5, 10, 30, 60, 120, 300, 600, 1800, 3600, 7200, 21_600, 43_200, 86_400, 172_800, 604_800,
+    1_209_600, 2_592_000,
+];
+/// A delay that is at most this much shorter than a step uses that step's retry queue.
+const NEAR_A_STEP: Duration = Duration::from_millis(250);
 
 /// One queue's settings.
 ///
@@ -31,11 +36,11 @@ pub struct Policy {
     pub max_prefetch: u32,
 
     #[default(Duration::from_secs(30))]
-    #[serde(deserialize_with = "duration::<_, 1, { 7 * DAY }>")]
+    #[serde(deserialize_with = "duration::<_, 1, { 30 * DAY }>")]
     pub lease_duration: Duration,
 
     #[default(Duration::from_mins(25))]
-    #[serde(deserialize_with = "duration::<_, 100, { 7 * DAY }>")]
+    #[serde(deserialize_with = "duration::<_, 100, { 30 * DAY }>")]
     pub max_hold: Duration,
 
     /// Its keys are in the same table. They are read separately, since an error under
@@ -96,7 +101,7 @@ pub struct Retry {
     /// Never empty. The last repeats.
     #[default([1, 5, 30].map(Duration::from_secs).into())]
     #[serde(rename = "retry_delays")]
-    #[serde(deserialize_with = "durations::<_, 10, DAY, MAX_RETRY_DELAYS>")]
+    #[serde(deserialize_with = "durations::<_, 10, { 30 * DAY }, MAX_RETRY_DELAYS>")]
     pub delays: Vec<Duration>,
 }
 
@@ -130,6 +135,8 @@ pub struct Timers {
     pub read_ahead: Duration,
     pub publish: Duration,
     pub store: Duration,
+    /// How long a leased message stays unacked at the broker before its lease is detached.
+    pub detach: Duration,
 }
 
 impl Default for Timers {
@@ -140,6 +147,7 @@ impl Default for Timers {
             read_ahead: Duration::from_secs(60),
             publish: Duration::from_secs(10),
             store: Duration::from_secs(2),
+            detach: Duration::from_mins(25),
         }
     }
 }
@@ -165,6 +173,21 @@ impl Policy {
 
     pub fn round_up(&self, delay: Duration) -> Duration {
         self.steps().into_iter().find(|step| *step >= delay).unwrap_or(MAX_DELAY)
+    }
+
+    /// The retry queue for this delay. `None` if that would make the message late.
+    pub fn step_for(&self, delay: Duration) -> Option<Duration> {
+        Some(self.round_up(delay)).filter(|step| *step <= delay + NEAR_A_STEP)
+    }
+
+    /// Whether a lease can last long enough to be detached.
+    pub fn detaches(&self, timers: &Timers) -> bool {
+        self.max_hold > timers.detach && !self.is_ordered()
+    }
+
+    /// The longest that the gateway keeps a message unacked that no worker has.
+    pub fn longest_unleased(&self, timers: &Timers) -> Duration {
+        self.max_hold.min(timers.detach.max(Timers::default().detach))
     }
 }
 

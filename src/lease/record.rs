@@ -1,19 +1,32 @@
 //! The de-duplication record and its rules. `store/redis/records.lua` is the same rules for Redis, and
 //! the store's tests hold the two together.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
-use super::{Time, id::Fingerprint};
+use super::{Time, id::Fingerprint, job::JobChange};
 
 /// The most nacks that one record remembers.
 const MAX_NACKS: usize = 256;
 
 /// One step on one record, on behalf of the lease that `token` names.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct RecordOp {
     pub fingerprint: Fingerprint,
     pub token: u64,
     pub action: RecordAction,
+    /// What changes beside the record, in the same step.
+    pub job: Option<Arc<JobChange>>,
+}
+
+impl RecordOp {
+    pub fn new(fingerprint: Fingerprint, token: u64, action: RecordAction) -> Self {
+        Self { fingerprint, token, action, job: None }
+    }
+}
+
+/// `clock` is the store's, in microseconds since 1970.
+pub fn next_fence(previous: u64, clock: u64) -> u64 {
+    clock.max(previous + 1)
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,11 +59,26 @@ pub enum RecordAction {
     },
     /// Frees the claim, unless it is pinned.
     Release,
+    /// Only reads: `Left` if this lease has the claim.
+    Look,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RecordReply {
     Ok,
+    /// This lease has a new claim.
+    Granted {
+        fence: u64,
+        checkpoint_bytes: u32,
+    },
+    /// The claim is released, and this lease had changed the checkpoint.
+    Progressed,
+    /// The nack is kept for the parked copy to carry out.
+    Recorded,
+    /// An ack has won, and its follow-ups are not all published. No copy may be acked yet.
+    Publishing {
+        mine: bool,
+    },
     /// The claim stands for this much longer.
     Left(Duration),
     /// The ack is recorded, but the claim had ended.
@@ -107,7 +135,25 @@ impl Default for Record {
     }
 }
 
+impl RecordReply {
+    /// A record does not know the fence. Its store gives one to all the claims of a batch.
+    pub fn with_fence(self, fence: u64) -> Self {
+        match self {
+            Self::Granted { checkpoint_bytes, .. } => Self::Granted { fence, checkpoint_bytes },
+            other => other,
+        }
+    }
+}
+
 impl Record {
+    /// The claim on a key that is not done, if it has not ended.
+    pub fn open_claim(&self, now: Time) -> Option<Claim> {
+        match self {
+            Self::Open { claim, .. } => claim.filter(|claim| now < claim.until),
+            _ => None,
+        }
+    }
+
     /// From this moment on, the record says no more than an absent one.
     pub fn expires(&self) -> Time {
         match self {
@@ -163,7 +209,10 @@ impl Record {
                 let (token, hold_until) = (op.token, now + hold);
                 let fresh = Claim { token, until: now, pinned_until: now, length, hold_until };
                 claim.get_or_insert(fresh).lengthen(now + ttl, pin);
-                RecordReply::Ok
+                match mine {
+                    true => RecordReply::Ok,
+                    false => RecordReply::Granted { fence: 0, checkpoint_bytes: 0 },
+                }
             }
             RecordAction::AckInOrder { window } if claim.is_some() && !mine => {
                 let claim = claim.expect("the guard checks it");
@@ -197,6 +246,10 @@ impl Record {
                 *nacks_until = (*nacks_until).max(now + remember);
                 RecordReply::Ok
             }
+            RecordAction::Look => match claim {
+                Some(claim) if mine => RecordReply::Left(claim.until - now),
+                _ => RecordReply::Gone,
+            },
             RecordAction::Release => match claim {
                 Some(claim) if mine && claim.pinned_until > now => {
                     RecordReply::Left(claim.pinned_until - now)
@@ -213,12 +266,12 @@ impl Record {
 impl Claim {
     /// The reply, unless that is "done", and the claim if it still stands.
     fn after_late_ack(self, op: &RecordOp, now: Time) -> (Option<RecordReply>, Option<Self>) {
-        use RecordAction::{Claim, ClaimAndAck, Extend, Release};
+        use RecordAction::{Claim, ClaimAndAck, Extend, Look, Release};
         match (op.action, self.token == op.token) {
             _ if self.until <= now => (None, None),
             (Claim { .. } | ClaimAndAck { .. }, false) => (Some(RecordReply::Busy), Some(self)),
             (_, false) => (None, Some(self)),
-            (Claim { .. } | Extend { .. } | Release, true) => {
+            (Claim { .. } | Extend { .. } | Release | Look, true) => {
                 let (claim, nacked, nacks_until) = (Some(self), Vec::new(), Time::ZERO);
                 let mut open = Record::Open { claim, nacked, nacks_until };
                 let reply = open.apply(op, now);

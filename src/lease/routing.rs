@@ -34,7 +34,8 @@ pub enum RouteStep {
     AskStore(Vec<RecordOp>),
     Done {
         outcomes: Vec<LeaseOutcome>,
-        /// A replica to send the same request to, for these leases, with no wait for its answer.
+        /// A replica to send [`LeaseAction::afterwards`] to, for these leases, with no wait for its
+        /// answer.
         notify: Option<(u64, Vec<LeaseId>)>,
     },
 }
@@ -62,9 +63,8 @@ impl Routed {
             let Some(lease @ LeaseId { issuer, .. }) = lease else { continue };
             let route = match action {
                 _ if issuer == this_replica => Route::Session(lease.session),
-                LeaseAction::Ack | LeaseAction::Extend(_) if lease.fingerprint.is_some() => {
-                    Route::Record { issuer }
-                }
+                LeaseAction::Nack(_) | LeaseAction::Release => Route::Issuer(issuer),
+                _ if lease.fingerprint.is_some() => Route::Record { issuer },
                 _ => Route::Issuer(issuer),
             };
             let empty = || Self { route, places: Vec::new(), leases: Vec::new() };
@@ -112,7 +112,9 @@ impl Routed {
             .filter(|(_, outcome)| matches!(outcome.code, Outcome::Ok | Outcome::Late));
         let changed: Vec<_> = changed.map(|(lease, _)| *lease).collect();
         let notify = match self.route {
-            Route::Record { issuer } if !changed.is_empty() => Some((issuer, changed)),
+            Route::Record { issuer } if !changed.is_empty() && action.afterwards().is_some() => {
+                Some((issuer, changed))
+            }
             _ => None,
         };
         RouteStep::Done { outcomes, notify }
@@ -140,7 +142,7 @@ mod tests {
         for (action, lease, route) in [
             (LeaseAction::Ack, lease(HERE, true), Route::Session(7)),
             (LeaseAction::Ack, lease(2, true), Route::Record { issuer: 2 }),
-            (LeaseAction::Extend(None), lease(2, true), Route::Record { issuer: 2 }),
+            (LeaseAction::Extend(Default::default()), lease(2, true), Route::Record { issuer: 2 }),
             (LeaseAction::Ack, lease(2, false), Route::Issuer(2)),
             (LeaseAction::Release, lease(2, true), Route::Issuer(2)),
         ] {

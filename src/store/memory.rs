@@ -5,10 +5,15 @@ use std::{
     time::{Duration, Instant},
 };
 
+use bytes::Bytes;
 use parking_lot::Mutex;
 
+use super::{notes, schedule::Schedules};
 use crate::{
-    lease::{KeyDigest, Record, RecordOp, RecordReply, Scope, Time, order::Progress},
+    clock,
+    lease::{
+        Job, KeyDigest, Record, RecordOp, RecordReply, Scope, Time, next_fence, order::Progress,
+    },
     proto::KeyState,
 };
 
@@ -16,8 +21,15 @@ use crate::{
 const FIRST_SWEEP: usize = 1024;
 /// A full store is searched for expired records at most this often.
 const PURGE_INTERVAL: Duration = Duration::from_secs(1);
+/// With more jobs than this, those that only hold a checkpoint for a later lease are forgotten.
+const MAX_JOBS: usize = 1024;
+const FOLLOW_UPS_PER_SWEEP: usize = 16;
 
 pub struct MemoryStore {
+    /// `limits.local_records`.
+    pub(super) limit: usize,
+    pub(super) schedules: Mutex<Schedules>,
+    pub(super) notes: Mutex<notes::Lists>,
     started: Instant,
     records: Mutex<Records>,
     /// By scope, what the readers of ordered queues have saved, and when.
@@ -39,6 +51,9 @@ struct Records {
     /// Apart from the others, since nearly all records are done, and these are a third the size.
     done: HashMap<KeyDigest, (u64, u64, Time)>,
     oldest_done: VecDeque<(KeyDigest, Time)>,
+    jobs: HashMap<KeyDigest, Job>,
+    trim_jobs_at: usize,
+    fence: u64,
     purge_at: Time,
     warned: bool,
 }
@@ -46,6 +61,9 @@ struct Records {
 impl MemoryStore {
     pub(super) fn new(limit: usize) -> Self {
         Self {
+            limit,
+            schedules: Mutex::default(),
+            notes: Mutex::default(),
             started: Instant::now(),
             records: Mutex::new(Records { limit, ..Records::default() }),
             saved_progress: Mutex::default(),
@@ -55,12 +73,32 @@ impl MemoryStore {
     pub(super) fn update_records(&self, scope: &Scope, ops: &[RecordOp]) -> Vec<RecordReply> {
         let mut records = self.records.lock();
         let now = self.started.elapsed();
+        let fence = next_fence(records.fence, clock::since_1970().as_micros() as u64);
+        records.fence = fence;
         let replies = ops
             .iter()
-            .map(|op| records.apply(scope.digest(&op.fingerprint.key), op, now))
+            .map(|op| records.apply(scope.digest(&op.fingerprint.key), op, now).with_fence(fence))
             .collect();
         records.trim(now);
         replies
+    }
+
+    pub(super) fn with_job<T>(
+        &self,
+        scope: &Scope,
+        key: &KeyDigest,
+        work: impl FnOnce(&mut Job, &Record, Time) -> T,
+    ) -> T {
+        let (mut records, now) = (self.records.lock(), self.started.elapsed());
+        let key = scope.digest(key);
+        let record = records.done_record(&key, now).or_else(|| records.open.get(&key).cloned());
+        records.with_job(key, now, |job| work(job, &record.unwrap_or_default(), now))
+    }
+
+    pub(super) fn sweep_follow_ups(&self, again_after: Duration) -> Vec<Bytes> {
+        let (mut records, now) = (self.records.lock(), self.started.elapsed());
+        let due = records.jobs.values_mut().filter_map(|job| job.sweep(again_after, now));
+        due.take(FOLLOW_UPS_PER_SWEEP).collect()
     }
 
     pub(super) fn inspect(&self, key: &KeyDigest, forget: bool) -> (KeyState, Duration) {
@@ -83,13 +121,27 @@ impl MemoryStore {
 }
 
 impl Records {
+    fn done_record(&self, key: &KeyDigest, now: Time) -> Option<Record> {
+        let &(token, body, until) = self.done.get(key).filter(|(.., until)| *until > now)?;
+        Some(Record::Done { token, body, until })
+    }
+
+    fn with_job<T>(&mut self, key: KeyDigest, now: Time, work: impl FnOnce(&mut Job) -> T) -> T {
+        let mut job = self.jobs.remove(&key).filter(|job| now < job.expires()).unwrap_or_default();
+        let result = work(&mut job);
+        self.jobs.extend((now < job.expires()).then_some((key, job)));
+        result
+    }
+
     fn apply(&mut self, key: KeyDigest, op: &RecordOp, now: Time) -> RecordReply {
-        if let Some(&(token, body, until)) = self.done.get(&key).filter(|(.., until)| *until > now)
-        {
-            return Record::Done { token, body, until }.apply(op, now);
+        if let Some(mut done) = self.done_record(&key, now) {
+            return done.apply(op, now);
         }
         let mut record = self.open.remove(&key).unwrap_or_default();
-        let reply = record.apply(op, now);
+        let reply = match op.job.is_none() && self.jobs.is_empty() {
+            true => record.apply(op, now),
+            false => self.with_job(key, now, |job| job.apply(&mut record, op, now)),
+        };
         if let Record::Done { token, body, until } = record {
             self.done.insert(key, (token, body, until));
             self.oldest_done.push_back((key, until));
@@ -100,6 +152,13 @@ impl Records {
     }
 
     fn trim(&mut self, now: Time) {
+        if self.jobs.len() > self.trim_jobs_at.max(MAX_JOBS) {
+            self.jobs.retain(|key, job| {
+                let is_claimed = self.open.get(key).is_some_and(|it| it.open_claim(now).is_some());
+                now < job.expires() && (is_claimed || !job.only_has_a_checkpoint())
+            });
+            self.trim_jobs_at = self.jobs.len() * 2;
+        }
         // Queues' windows differ, so expired records can wait behind one that is still needed.
         if self.oldest_done.len() > self.limit && now >= self.purge_at {
             self.purge_at = now + PURGE_INTERVAL;

@@ -1,9 +1,12 @@
 //! What replicas share: in Redis, or for a single replica, in its own memory.
 
 mod error;
+mod jobs;
 mod memory;
+mod notes;
 mod operations;
 mod redis;
+mod schedule;
 
 use std::sync::Arc;
 
@@ -13,9 +16,12 @@ use tokio_util::task::AbortOnDropHandle;
 
 pub use self::{
     error::{Cause, StoreError},
+    jobs::{CheckParked, LoadCheckpoint, LoadFollowUps, SweepFollowUps},
     memory::MemoryStore,
-    operations::{InspectKey, Operation, UpdateRecords},
+    notes::{CountNotes, Note, NoteKind, ReadNotes, UpdateNotes},
+    operations::{ForgetFences, InspectKey, Operation, UpdateRecords},
     redis::{DurabilityWarning, RedisStore},
+    schedule::{ReadSchedule, UpdateSchedule},
 };
 use crate::config::Config;
 

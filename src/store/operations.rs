@@ -2,9 +2,9 @@
 
 use std::{sync::LazyLock, time::Duration};
 
-use ::redis::Script;
+use ::redis::{Cmd, Script};
 
-use super::{MemoryStore, RedisStore, StoreError};
+use super::{MemoryStore, RedisStore, StoreError, redis::script};
 use crate::{
     lease::{KeyDigest, RecordOp, RecordReply, Scope},
     proto::KeyState,
@@ -36,6 +36,23 @@ pub struct InspectKey<'a> {
     pub scope: &'a Scope,
     pub key: KeyDigest,
     pub forget: bool,
+}
+
+/// For a trial that must leave nothing behind.
+pub struct ForgetFences<'a>(pub &'a Scope);
+
+impl Operation for ForgetFences<'_> {
+    type Output = ();
+
+    fn in_memory(self, _: &MemoryStore) {}
+
+    async fn in_redis(self, store: &RedisStore) -> Result<(), StoreError> {
+        for bucket in 0..script::BUCKETS {
+            let key = script::fence_key(&store.namespace, self.0, bucket);
+            store.query::<()>(Cmd::del(key)).await?;
+        }
+        Ok(())
+    }
 }
 
 impl Operation for UpdateRecords<'_> {

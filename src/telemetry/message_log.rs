@@ -5,6 +5,7 @@ use crate::lease::{DedupKey, MessageEvent};
 
 static MISSING_KEY_LOG: LogLimit = LogLimit::new();
 static MISSING_ORDER_KEY_LOG: LogLimit = LogLimit::new();
+static NOT_DETACHED_LOG: LogLimit = LogLimit::new();
 
 /// What every line about a message has. It never has the body.
 pub struct MessageFields<'a> {
@@ -36,7 +37,13 @@ pub fn log_message_event(event: MessageEvent, fields: MessageFields, dedup_key: 
         MessageEvent::Unordered if MISSING_ORDER_KEY_LOG.allows(queue) => {
             log!(warn, "a message yields no order_key, so it is handed out in no order")
         }
-        MessageEvent::Unordered => {}
+        MessageEvent::NotDetached if NOT_DETACHED_LOG.allows(queue) => log!(
+            warn,
+            "a message with no key cannot be detached, so the broker's consumer timeout will end \
+             its lease"
+        ),
+        MessageEvent::Unordered | MessageEvent::NotDetached => {}
+        MessageEvent::Detached => log!(info, "the lease is detached"),
         MessageEvent::Retried(delay) => log!(info, ?delay, "will be retried"),
         MessageEvent::Expired => log!(info, "the lease expired"),
         MessageEvent::Abandoned => log!(info, "abandoned by a dropped stream"),

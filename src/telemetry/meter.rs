@@ -30,13 +30,14 @@ pub enum Count {
     Duplicates,
     Expired,
     Abandoned,
+    Detached,
     DroppedStreams,
 }
 
 pub struct Meter {
     counts: [AtomicU64; Count::DroppedStreams as usize + 1],
     /// By `NackAction`.
-    pub nacked: [AtomicU64; NackAction::Discard as usize + 1],
+    pub nacked: [AtomicU64; NackAction::Snooze as usize + 1],
     /// By `DeadReason`.
     pub dead_lettered: [AtomicU64; DeadReason::ALL.len()],
     pub time_to_ack: Histogram,
@@ -75,6 +76,8 @@ impl Meter {
             MessageEvent::DeadLettered(reason) => &self.dead_lettered[reason as usize],
             MessageEvent::Expired => count(Count::Expired),
             MessageEvent::Abandoned => count(Count::Abandoned),
+            MessageEvent::Detached => count(Count::Detached),
+            MessageEvent::NotDetached => return,
             MessageEvent::Duplicate => count(Count::Duplicates),
             MessageEvent::Retried(_) => count(Count::Retried),
             MessageEvent::Deferred => count(Count::Deferred),

@@ -23,6 +23,12 @@ pub struct Metrics {
     /// The memory that connections and requests hold, and the refusals for lack of it.
     pub request_bytes: Gauge,
     pub request_refusals: Counter,
+    pub checkpoints: Counter,
+    pub follow_ups: Counter,
+    /// Scheduled messages: those that were confirmed, cancelled, and published when due.
+    pub scheduled: Counter,
+    pub cancelled: Counter,
+    pub fired: Counter,
 }
 
 impl Metrics {

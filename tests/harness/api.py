@@ -19,6 +19,7 @@ RETRY = pb.NACK_ACTION_RETRY
 REQUEUE = pb.NACK_ACTION_REQUEUE
 REJECT = pb.NACK_ACTION_REJECT
 DISCARD = pb.NACK_ACTION_DISCARD
+SNOOZE = pb.NACK_ACTION_SNOOZE
 
 # A delivery, or its lease ID.
 Lease = gateway_pb2.Delivery | str
@@ -52,5 +53,8 @@ def outcomes(results: Iterable[gateway_pb2.LeaseResult]) -> list[int]:
 def publication(
     routing_key: str, body: bytes = b"", *, exchange: str = "", **properties: Any
 ) -> gateway_pb2.Publication:
+    times = {name: properties.pop(name) for name in ("delay", "deliver_at") if name in properties}
     message = pb.AmqpMessage(body=body, **fields(properties))
-    return gateway_pb2.Publication(exchange=exchange, routing_key=routing_key, message=message)
+    return gateway_pb2.Publication(
+        exchange=exchange, routing_key=routing_key, message=message, **fields(times)
+    )

@@ -288,29 +288,31 @@ impl Simulation {
         if plan.to != Destination::Dead(DeadReason::Unreadable) && self.fault_one_in(200) {
             return self.post(driver, answer(RepublishResult::Unfit));
         }
-        self.check(!self.broker.deliveries[delivery].body_dropped, "promise 1: a copy has no body");
-        self.check_copy(delivery, &plan);
-        self.broker.deliveries[delivery].may_be_removed = true;
-        if let Destination::Retry(delay) = plan.to {
-            let Republish { failures, redelivered, suspect, isolated, .. } = plan;
-            let mut queued = self.broker.deliveries[delivery].queued;
-            queued.meta = MessageMeta {
-                failures,
-                redelivered,
-                suspect,
-                isolated,
-                delivery_count: 0,
-                ..queued.meta
-            };
-            self.broker.retrying += 1;
-            self.after(delay, move |sim| {
-                sim.broker.retrying -= 1;
-                sim.enqueue(queued);
-            });
-        }
+        self.copy(delivery, plan);
         let lost = self
             .fault_one_in(40)
             .then(|| RepublishResult::Failed("the confirm was lost".to_owned()));
         self.post(driver, answer(lost.unwrap_or(RepublishResult::Confirmed)));
     }
+
+    pub fn copy(&mut self, delivery: usize, plan: Republish) {
+        self.check(!self.broker.deliveries[delivery].body_dropped, "promise 1: a copy has no body");
+        self.check_copy(delivery, &plan);
+        self.broker.deliveries[delivery].may_be_removed = true;
+        if let Destination::Retry(delay) = plan.to {
+            let mut queued = self.broker.deliveries[delivery].queued;
+            queued.meta = with_counters(queued.meta, &plan);
+            self.broker.retrying += 1;
+            self.after(delay, move |sim| {
+                sim.broker.retrying -= 1;
+                sim.check_wait(queued.message);
+                sim.enqueue(queued);
+            });
+        }
+    }
+}
+
+pub fn with_counters(meta: MessageMeta, plan: &Republish) -> MessageMeta {
+    let Republish { failures, redelivered, suspect, isolated, .. } = *plan;
+    MessageMeta { failures, redelivered, suspect, isolated, delivery_count: 0, ..meta }
 }

@@ -7,7 +7,10 @@ use ackgate::{
     proto::Outcome,
 };
 
-use crate::simulation::{Simulation, seconds};
+use crate::{
+    simulation::{Simulation, seconds},
+    tasks::Reply,
+};
 
 pub struct Call {
     pub action: LeaseAction,
@@ -28,6 +31,8 @@ pub enum Route {
     Unary,
     /// The issuer is told of what the record decided, and nobody reads its answer.
     Afterwards,
+    /// A gateway takes one step of an ack that has follow-ups.
+    Step,
 }
 
 impl Simulation {
@@ -64,18 +69,46 @@ impl Simulation {
             decided: false,
         });
         let multiple = route == Route::OwnStream && !after_nack && self.fault_one_in(25);
-        let multiple = multiple && self.calls[call].action == LeaseAction::Ack;
+        let is_ack = self.calls[call].action == LeaseAction::Ack;
+        let (multiple, is_chained) =
+            (multiple && is_ack && !self.scenario.chained, is_ack && self.scenario.chained);
         self.record_call(call, multiple);
-        if route == Route::OwnStream {
+        if route == Route::OwnStream && is_chained {
+            self.on_stream(driver, move |sim| {
+                sim.ack_with_follow_ups(sim.drivers[driver].gateway, call)
+            });
+        } else if route == Route::OwnStream {
             self.on_stream(driver, move |sim| sim.pass(call, multiple));
         } else if let Some(gateway) = self.any_gateway() {
             let at = self.arrival_time().max(self.gateways[gateway].frozen_until);
             // A nack is remembered for `max_hold` only, which a freeze can outlast.
             if !after_nack || at < self.now + seconds(5) {
-                self.at(at, move |sim| sim.route(gateway, call));
+                let start = if is_chained { Self::ack_with_follow_ups } else { Self::route };
+                self.at(at, move |sim| start(sim, gateway, call));
             }
         }
         call
+    }
+
+    pub fn settle_for_task(
+        &mut self,
+        gateway: usize,
+        id: LeaseId,
+        action: LeaseAction,
+        reply: Reply<LeaseOutcome>,
+    ) {
+        self.record_step(id, &action);
+        let call = self.new_call(Call {
+            action,
+            lease: self.history.by_token[&id.token],
+            route: Route::Step,
+            sent: self.now,
+            owed_by: None,
+            after_nack: false,
+            decided: false,
+        });
+        self.replies.insert(call, reply);
+        self.route(gateway, call);
     }
 
     fn new_call(&mut self, call: Call) -> usize {
@@ -134,8 +167,9 @@ impl Simulation {
                 if self.calls[call].route != Route::Afterwards {
                     self.answered(call, vec![(group.leases[0], outcome)]);
                 }
-                if let Some((issuer, _)) = notify.filter(|_| !self.fault_one_in(5)) {
-                    let action = self.calls[call].action.clone();
+                if let Some((issuer, _)) = notify.filter(|_| !self.fault_one_in(5))
+                    && let Some(action) = self.calls[call].action.afterwards()
+                {
                     let told = self.new_call(Call {
                         action,
                         route: Route::Afterwards,
@@ -176,10 +210,14 @@ impl Simulation {
         }
     }
 
-    fn answered(&mut self, call: usize, outcomes: Vec<(LeaseId, LeaseOutcome)>) {
+    pub fn answered(&mut self, call: usize, outcomes: Vec<(LeaseId, LeaseOutcome)>) {
+        if let Some(reply) = self.replies.remove(&call) {
+            return self.at(self.now, move |sim| reply(sim, outcomes[0].1));
+        }
         for (id, outcome) in &outcomes {
             self.trace(format_args!("call {call}: {outcome:?}"));
             self.check_outcome(call, id, *outcome);
+            self.record_job_outcome(call, outcome.code);
         }
         let decided = outcomes.iter().all(|(_, outcome)| outcome.code != Outcome::Unavailable);
         let (was_nack, lease) =

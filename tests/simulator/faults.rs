@@ -51,9 +51,13 @@ impl Simulation {
 
     fn crash_gateway(&mut self, length: Duration) -> Option<()> {
         let gateway = self.any_gateway()?;
-        self.exit(gateway);
-        self.after(length / 4, Self::start_gateway);
+        self.crash(gateway, length / 4);
         Some(())
+    }
+
+    pub fn crash(&mut self, gateway: usize, restart_after: Duration) {
+        self.exit(gateway);
+        self.after(restart_after, Self::start_gateway);
     }
 
     fn exit(&mut self, gateway: usize) {
@@ -61,6 +65,7 @@ impl Simulation {
         self.gateways[gateway].dead = true;
         self.record_outage(|driver| driver.gateway == gateway);
         self.end_readers(gateway);
+        self.close_timer_channels(|reading| reading == gateway);
         for driver in self.live_drivers() {
             if self.drivers[driver].gateway == gateway {
                 self.end_session(driver);
@@ -118,6 +123,7 @@ impl Simulation {
     fn stop_broker(&mut self, length: Duration) -> Option<()> {
         self.broker.down_until = self.broker.down_until.max(self.now + length);
         (0..self.broker.channels.len()).for_each(|channel| self.close_channel(channel));
+        self.close_timer_channels(|_| true);
         Some(())
     }
 

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use ackgate::{
     error::Error,
     lease::{
-        ConsumerOptions, Effect, Event, FreeSpace, HoldBacks, MessageEvent, Session, Time,
+        ConsumerOptions, Effect, Event, FreeSpace, HoldBacks, MessageEvent, RecordReply, Session, Time,
         order::LinkRequest,
     },
     proto::StreamState,
@@ -235,15 +235,25 @@ impl Simulation {
                 self.at(at, move |sim| sim.hold_back(driver, worker_id, hold));
             }
             Effect::Store(ops) => {
-                self.ask_store(self.drivers[driver].gateway, ops, move |sim, replies| {
+                self.ask_store(self.drivers[driver].gateway, ops.clone(), move |sim, replies| {
+                    let granted = ops.iter().zip(replies.iter().flatten()).filter(|(_, reply)| {
+                        matches!(reply, RecordReply::Granted { checkpoint_bytes: 1.., .. })
+                    });
+                    let loaded = granted.filter_map(|(op, _)| {
+                        Some((op.token, sim.store.jobs.get(&op.fingerprint.key)?.checkpoint()))
+                    });
+                    let loaded: Vec<_> = loaded.collect();
+                    if !loaded.is_empty() && !sim.fault_one_in(10) {
+                        sim.tell(driver, Event::Checkpoints(loaded));
+                    }
                     sim.tell(driver, Event::Stored(replies));
                 })
             }
             Effect::Republish { serial, plan, message, .. } => {
                 self.broker.deliveries[message].is_handled = true;
-                let at = self.arrival_time();
-                self.at(at, move |sim| sim.republish(driver, serial, plan, message));
+                self.retry_exactly(driver, serial, plan, message);
             }
+            Effect::Park(copy) => self.park(driver, copy),
             Effect::Subscribed { prefetch, paused, .. } => {
                 let stream = self.stream(driver);
                 (stream.prefetch, stream.paused) = (Some(prefetch), paused);

@@ -10,7 +10,10 @@ use ackgate::{
     proto::NackAction,
 };
 
-use crate::{gateway::Driver, scenario::Behaviour, simulation::Simulation};
+use crate::{
+    calls::Call, gateway::Driver, outgoing::Outgoing, scenario::Behaviour, scheduled::Name,
+    simulation::Simulation,
+};
 
 #[derive(Default)]
 pub struct History {
@@ -21,6 +24,14 @@ pub struct History {
     pub granted: BTreeMap<u64, Time>,
     /// Each key, body and token that a worker meant as done.
     pub acks: Vec<(KeyDigest, u64, u64)>,
+    /// The same for acks with follow-ups, from when they are sent. They join `acks` once those are published.
+    pub commits: Vec<(KeyDigest, u64, u64)>,
+    pub outgoing: Vec<Outgoing>,
+    pub names: Vec<Name>,
+    /// The latest that a worker was told is saved.
+    pub checkpoints: BTreeMap<KeyDigest, u64>,
+    /// By when each was granted.
+    pub fences: BTreeMap<KeyDigest, BTreeMap<Time, u64>>,
     /// When an ack of each key was first answered OK or LATE.
     pub done: BTreeMap<KeyDigest, Time>,
     pub wiped_at: Option<Time>,
@@ -37,6 +48,12 @@ pub struct Message {
     pub behaviour: Behaviour,
     pub hand_outs: u32,
     pub dead_lettered: bool,
+    /// A worker acked or discarded some delivery of it.
+    pub settled: bool,
+    pub snoozes: u32,
+    pub snoozed_until: Option<Time>,
+    /// It must not be handed out before then.
+    pub not_before: Time,
     pub order_key: Option<usize>,
     /// As it first entered the queue, and its place there.
     pub entered: Option<(MessageMeta, u64)>,
@@ -59,6 +76,8 @@ pub struct Lease {
     /// A request to end it was sent, or it was revoked.
     pub over: bool,
     pub nacked: bool,
+    /// A gateway found that the broker has all its follow-ups.
+    pub has_published: bool,
     /// The store forgot its claim.
     pub forgotten: bool,
 }
@@ -81,6 +100,10 @@ impl History {
             behaviour,
             hand_outs: 0,
             dead_lettered: false,
+            settled: false,
+            snoozes: 0,
+            snoozed_until: None,
+            not_before: Time::ZERO,
             order_key,
             entered: None,
         });
@@ -126,15 +149,15 @@ impl Simulation {
                 RecordAction::Release
                 | RecordAction::Claim { pin: true, .. }
                 | RecordAction::Extend { .. },
-                RecordReply::Done { .. },
+                RecordReply::Done { .. } | RecordReply::Publishing { .. },
             )
-            | (RecordAction::Release, RecordReply::Ok) => {
+            | (RecordAction::Release, RecordReply::Ok | RecordReply::Progressed) => {
                 if let Some(&lease) = self.history.by_token.get(&op.token) {
                     let lease = &mut self.history.leases[lease];
-                    lease.over |= reply != RecordReply::Ok || !lease.is_in_time(self.now);
+                    lease.over |= !matches!(reply, RecordReply::Ok | RecordReply::Progressed) || !lease.is_in_time(self.now);
                 }
             }
-            (RecordAction::Claim { pin, .. }, RecordReply::Ok) => {
+            (RecordAction::Claim { pin, .. }, RecordReply::Ok | RecordReply::Granted { .. }) => {
                 self.history.granted.entry(op.token).or_insert(self.now);
                 let refreshes = !pin && !self.is_unavailable(gateway);
                 if let Some(&lease) = self.history.by_token.get(&op.token).filter(|_| refreshes) {
@@ -163,30 +186,39 @@ impl Simulation {
     }
 
     pub fn record_call(&mut self, call: usize, multiple: bool) {
-        let call = &self.calls[call];
-        let driver = self.history.leases[call.lease].driver;
-        let first = if multiple { 0 } else { call.lease };
+        let Call { ref action, lease: last, after_nack, .. } = self.calls[call];
+        let (action, driver) = (action.clone(), self.history.leases[last].driver);
         let sure_of_its_nack =
-            call.after_nack && self.history.wiped_at.is_none() && !self.history.waived;
-        for lease in
-            self.history.leases[first..=call.lease].iter_mut().filter(|it| it.driver == driver)
-        {
-            let may_be_removed = &mut self.broker.deliveries[lease.delivery].may_be_removed;
-            lease.over |= !matches!(call.action, LeaseAction::Extend(_));
-            match &call.action {
-                LeaseAction::Ack if !sure_of_its_nack => {
-                    *may_be_removed = true;
-                    self.history
-                        .acks
-                        .extend(lease.id.fingerprint.map(|it| (it.key, it.body, lease.id.token)));
+            after_nack && self.history.wiped_at.is_none() && !self.history.waived;
+        for index in if multiple { 0 } else { last }..=last {
+            let lease = &mut self.history.leases[index];
+            if lease.driver != driver {
+                continue;
+            }
+            lease.over |= !matches!(action, LeaseAction::Extend(_));
+            lease.nacked |= matches!(action, LeaseAction::Nack(_) | LeaseAction::Release);
+            let done = lease.id.fingerprint.map(|it| (it.key, it.body, lease.id.token));
+            match &action {
+                LeaseAction::Ack if sure_of_its_nack => {}
+                LeaseAction::Ack if self.scenario.chained => self.history.commits.extend(done),
+                LeaseAction::Ack => self.record_ack(index),
+                LeaseAction::Nack(nack) if nack.action == NackAction::Discard => {
+                    self.record_settled(self.history.leases[index].delivery)
                 }
-                LeaseAction::Nack(nack) => {
-                    *may_be_removed |= nack.action == NackAction::Discard;
-                    lease.nacked = true;
-                }
-                LeaseAction::Release => lease.nacked = true,
-                LeaseAction::Ack | LeaseAction::Extend(_) => {}
+                _ => {}
             }
         }
+    }
+
+    pub fn record_ack(&mut self, lease: usize) {
+        let Lease { id, delivery, .. } = self.history.leases[lease];
+        self.history.acks.extend(id.fingerprint.map(|it| (it.key, it.body, id.token)));
+        self.record_settled(delivery);
+    }
+
+    pub fn record_settled(&mut self, delivery: usize) {
+        let delivery = &mut self.broker.deliveries[delivery];
+        delivery.may_be_removed = true;
+        self.history.messages[delivery.queued.message].settled = true;
     }
 }

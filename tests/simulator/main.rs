@@ -7,15 +7,21 @@
 mod broker;
 mod calls;
 mod faults;
+mod follow_ups;
 mod gateway;
 mod history;
+mod long_jobs;
 mod order;
+mod outgoing;
 mod progress;
 mod readers;
 mod safety;
 mod scenario;
+mod scheduled;
 mod simulation;
 mod store;
+mod tasks;
+mod timer_queue;
 mod work;
 mod workers;
 
@@ -32,7 +38,13 @@ const MUST_REACH: &str = "Ack:Ok Ack:Late Ack:Gone Ack:Unavailable Extend:Ok Ext
     AttemptsExhausted TooLarge Unreadable IdConflict multiple-ack suspect isolated \
     Isolating placeholder near-delivery-limit \
     OrderBlocked NearDeliveryLimit Unordered returns-out-of-order progress-loaded \
-    narrow-pass rotation acked-after-its-gateway-died";
+    narrow-pass rotation acked-after-its-gateway-died \
+    Detached NotDetached resumed parked:Running parked:Finished parked:Nacked parked:Abandoned \
+    replaced Cancelled TooLate NotFound Undeliverable";
+/// Each task of the timers, and a request that it makes. Some seed crashes before it, and some after.
+const MUST_CRASH_AT: &str = "park:send retry:send due:schedule due:check due:send \
+    schedule:schedule schedule:send cancel:schedule ack:schedule ack:commit ack:load ack:send \
+    ack:record ack:settle sweep:send sweep:settle";
 
 fn setting(name: &str) -> Option<u64> {
     env::var(name).ok().map(|text| text.parse().unwrap_or_else(|_| panic!("{name} is no number")))
@@ -64,8 +76,11 @@ fn the_promises_hold_under_faults() {
         panic!("replay it with: SIMULATOR_SEED={seed} cargo test --test simulator");
     }
     let reached: BTreeSet<_> = results.into_iter().flatten().flatten().collect();
-    let missed: Vec<_> =
-        MUST_REACH.split(' ').filter(|outcome| !reached.contains(*outcome)).collect();
+    let crashes = MUST_CRASH_AT
+        .split(' ')
+        .flat_map(|step| ["before", "after"].map(|when| format!("crash-{when}:{step}")));
+    let wanted = MUST_REACH.split(' ').map(str::to_owned).chain(crashes);
+    let missed: Vec<_> = wanted.filter(|outcome| !reached.contains(outcome)).collect();
     assert!(missed.is_empty(), "no seed reached {missed:?}");
 }
 

@@ -29,7 +29,7 @@ impl Simulation {
                 .any(|call| call.after_nack && self.message_of(call.lease) == message)
     }
 
-    fn message_of(&self, lease: usize) -> usize {
+    pub fn message_of(&self, lease: usize) -> usize {
         self.broker.deliveries[self.history.leases[lease].delivery].queued.message
     }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use ackgate::{
     lease::{
-        ConsumerId, ConsumerOptions, DeadLetterMode, DeadReason, Destination, HandOut, LeaseAction,
+        ConsumerId, ConsumerOptions, DeadLetterMode, DeadReason, Destination, HandOut, KeyDigest, LeaseAction,
         LeaseId, LeaseOutcome, MessageMeta, OnConflict, Republish, Time,
     },
     proto::{Outcome, RevokeReason},
@@ -22,24 +22,39 @@ impl Simulation {
     /// The broker was told to forget this delivery.
     pub fn check_removal(&mut self, delivery: usize) {
         let Delivery { queued, may_be_removed, .. } = self.broker.deliveries[delivery];
+        let allowed = may_be_removed
+            || self.was_settled_in_order(queued.message)
+            || self.is_duplicate(queued.meta);
+        self.check(allowed, format_args!("promise 1: delivery {delivery} was acked, and is lost"));
+    }
+
+    /// The queues are empty, so each message must have ended somehow.
+    pub fn check_nothing_is_lost(&self) {
+        for (index, message) in self.history.messages.iter().enumerate() {
+            let has_ended = message.settled
+                || message.dead_lettered
+                || message.entered.is_none_or(|(meta, _)| self.is_duplicate(meta));
+            self.check(has_ended, format_args!("promise 1: message {index} is lost"));
+        }
+    }
+
+    fn is_duplicate(&self, meta: MessageMeta) -> bool {
         let any_body = self.scenario.policy.on_conflict == OnConflict::Drop;
-        let duplicate = queued.meta.fingerprint.is_some_and(|fingerprint| {
+        let duplicate = meta.fingerprint.is_some_and(|fingerprint| {
             let mut acks = self.history.acks.iter();
             acks.any(|(key, body, _)| {
                 *key == fingerprint.key && (any_body || *body == fingerprint.body)
             })
         });
         // A nack that the store forgot cannot stop the ack after it.
-        let unsure = queued.meta.fingerprint.is_some() && !self.history.remembers(Time::ZERO);
+        let unsure = meta.fingerprint.is_some() && !self.history.remembers(Time::ZERO);
         let acked_after_nack = || {
             self.calls.iter().any(|call| {
                 call.after_nack
-                    && self.history.leases[call.lease].id.fingerprint == queued.meta.fingerprint
+                    && self.history.leases[call.lease].id.fingerprint == meta.fingerprint
             })
         };
-        let may_be_removed = may_be_removed || self.was_settled_in_order(queued.message);
-        let allowed = may_be_removed || duplicate || (unsure && acked_after_nack());
-        self.check(allowed, format_args!("promise 1: delivery {delivery} was acked, and is lost"));
+        duplicate || (unsure && acked_after_nack())
     }
 
     pub fn check_rejection(&mut self, delivery: usize) {
@@ -106,7 +121,7 @@ impl Simulation {
             Behaviour::Good => conflicts.then_some(DeadReason::IdConflict),
             Behaviour::FailsOnce => Some(DeadReason::AttemptsExhausted)
                 .filter(|_| self.scenario.policy.retry.max_attempts == 1),
-            Behaviour::Discarded => None,
+            Behaviour::Discarded | Behaviour::Snoozes => None,
         };
         let is_right = (expected.is_some() && (reason.is_none() || reason == expected))
             || self.was_given_up(message);
@@ -130,7 +145,9 @@ impl Simulation {
         self.check(!is_handled, "promise 3: one delivery was taken up twice");
         self.check(hand_out.wire_bytes <= options.max_response_bytes, "a response is too large");
         self.broker.deliveries[delivery].is_handled = true;
-        self.broker.deliveries[delivery].may_be_removed = options.auto_ack;
+        if options.auto_ack {
+            self.record_settled(delivery);
+        }
         self.history.messages[queued.message].hand_outs += 1;
         self.drivers[driver].changed_at = now;
         self.check_order(queued.message);
@@ -139,6 +156,7 @@ impl Simulation {
         self.check_isolation(options, queued.meta);
         let granted = self.history.granted.get(&id.token).copied();
         self.check_exclusion(&id, granted);
+        self.check_job_hand_out(&hand_out, granted);
 
         let granted = granted.unwrap_or(now);
         let prompt =
@@ -159,6 +177,7 @@ impl Simulation {
             over: id.fingerprint.is_none()
                 && channel.is_none_or(|it| self.broker.channels[it].closed),
             nacked: false,
+            has_published: false,
             forgotten: id.fingerprint.is_some() && !self.history.remembers(granted),
         };
         let index = self.history.leases.len();
@@ -242,7 +261,7 @@ impl Simulation {
         &mut self,
         call: usize,
         id: &LeaseId,
-        LeaseOutcome { code: outcome, time_left }: LeaseOutcome,
+        LeaseOutcome { code: outcome, time_left, .. }: LeaseOutcome,
     ) {
         let (index, now) = (self.history.by_token[&id.token], self.now);
         let Call { ref action, route, sent, after_nack, .. } = self.calls[call];
@@ -250,7 +269,7 @@ impl Simulation {
         let (key, driver) = (id.fingerprint.map(|fingerprint| fingerprint.key), lease.driver);
         let reliable = key.is_some() && self.history.remembers(Time::ZERO);
         let acked_by_another =
-            self.history.acks.iter().any(|(it, _, token)| Some(*it) == key && *token != id.token);
+            self.all_acks().any(|(it, _, token)| Some(*it) == key && *token != id.token);
         let wrong = match (&action, outcome) {
             (LeaseAction::Ack, Outcome::Ok | Outcome::Late) if after_nack => {
                 reliable && !acked_by_another && !self.was_acked(id)
@@ -288,6 +307,10 @@ impl Simulation {
     }
 
     fn was_acked(&self, id: &LeaseId) -> bool {
-        self.history.acks.iter().any(|(.., token)| *token == id.token)
+        self.all_acks().any(|(.., token)| *token == id.token)
+    }
+
+    fn all_acks(&self) -> impl Iterator<Item = &(KeyDigest, u64, u64)> {
+        self.history.acks.iter().chain(&self.history.commits)
     }
 }

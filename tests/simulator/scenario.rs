@@ -33,6 +33,13 @@ pub struct Scenario {
     pub paired: bool,
     /// The bytes of messages that a reader can keep. A narrow pass can keep twice as many.
     pub reader_room: u64,
+    /// Work takes seconds, and saves checkpoints.
+    pub long_jobs: bool,
+    /// Every ack has follow-ups.
+    pub chained: bool,
+    pub scheduled_names: usize,
+    /// A gateway may crash at any step of the timers' rules.
+    pub crashes_in_tasks: bool,
     order_keys: usize,
     /// Out of ten messages.
     keyed: u32,
@@ -44,6 +51,8 @@ pub enum Behaviour {
     Good,
     FailsOnce,
     FailsAlways,
+    /// More often than `max_attempts` would allow a failure.
+    Snoozes,
     Rejected,
     Discarded,
     KillsItsWorker,
@@ -79,19 +88,26 @@ impl Scenario {
         };
         let read_ahead = seconds(pick(rng, &[1, 60, 60]));
         let single_active = !is_ordered && rng.u32(..10) == 0;
+        let bulk = rng.u32(..25) == 0;
         Self {
             policy: Arc::new(policy),
             timers: Timers {
                 grace: seconds(10),
                 store: seconds(1),
                 read_ahead,
+                publish: seconds(2),
+                detach: seconds(pick(rng, &[2, 5, 1500, 1500])),
                 ..Timers::default()
             },
             gateways: rng.usize(1..=3),
             workers: rng.usize(1..=4),
             fault_period,
             order_keys: pick(rng, &[1, 3, 10]),
-            bulk: rng.u32(..25) == 0,
+            bulk,
+            long_jobs: !bulk && rng.u32(..5) == 0,
+            chained: !bulk && rng.u32(..4) == 0,
+            scheduled_names: pick(rng, &[0, 0, 0, 4]),
+            crashes_in_tasks: rng.bool(),
             single_active,
             one_consumer: !single_active && rng.u32(..10) == 0,
             may_auto_delete: rng.u32(..6) == 0,
@@ -152,6 +168,7 @@ impl Simulation {
             5 => Behaviour::KillsItsWorker,
             6 if self.rng.bool() => Behaviour::TooLarge,
             6 => Behaviour::Unreadable,
+            7 => Behaviour::Snoozes,
             _ => Behaviour::Good,
         }
     }

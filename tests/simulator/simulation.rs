@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use ackgate::lease::Time;
+use ackgate::lease::{LeaseOutcome, Time};
 use fastrand::Rng;
 
 use crate::{
@@ -18,13 +18,15 @@ use crate::{
     readers::ReaderTask,
     scenario::Scenario,
     store::Store,
+    tasks::{Reply, Task},
+    timer_queue::TimerQueue,
     workers::{PollCall, Worker},
 };
 
 /// No run that makes progress takes this many steps.
-const MAX_STEPS: u64 = 60_000;
+const MAX_STEPS: u64 = 100_000;
 
-type Step = Box<dyn FnOnce(&mut Simulation)>;
+pub type Step = Box<dyn FnOnce(&mut Simulation)>;
 
 pub struct Simulation {
     pub seed: u64,
@@ -37,7 +39,10 @@ pub struct Simulation {
 
     pub scenario: Scenario,
     pub broker: Broker,
+    pub timer_queue: TimerQueue,
     pub store: Store,
+    /// By call, for those that a task has made.
+    pub replies: BTreeMap<usize, Reply<LeaseOutcome>>,
     pub history: History,
     // These only grow, so an index names one for good.
     pub gateways: Vec<Gateway>,
@@ -46,6 +51,7 @@ pub struct Simulation {
     pub calls: Vec<Call>,
     pub polls: Vec<PollCall>,
     pub readers: Vec<ReaderTask>,
+    pub tasks: Vec<Task>,
 }
 
 pub const fn millis(count: u64) -> Duration {
@@ -80,7 +86,9 @@ impl Simulation {
             reached: BTreeSet::new(),
             schedule: BTreeMap::new(),
             broker: Broker::default(),
+            timer_queue: TimerQueue::default(),
             store: Store::default(),
+            replies: BTreeMap::new(),
             history: History::default(),
             gateways: Vec::new(),
             drivers: Vec::new(),
@@ -88,6 +96,7 @@ impl Simulation {
             calls: Vec::new(),
             polls: Vec::new(),
             readers: Vec::new(),
+            tasks: Vec::new(),
         };
         sim.trace(format_args!("{:#?}", sim.scenario));
         sim.begin();
@@ -107,6 +116,7 @@ impl Simulation {
             self.start_worker();
         }
         self.plan_publications();
+        self.plan_scheduled();
         self.plan_faults();
         self.inspect();
     }

@@ -4,7 +4,12 @@ use std::collections::BTreeMap;
 
 use ackgate::{
     error::Error,
-    lease::{Event, KeyDigest, OnOutage, Record, RecordOp, RecordReply, Time, order::Progress},
+    lease::{
+        Event, Job, KeyDigest, OnOutage, ParkedCheck, ParkedState, Record, RecordOp, RecordReply,
+        Time, next_fence,
+        order::Progress,
+        timers::{Schedule, ScheduleOp, ScheduleReply},
+    },
 };
 
 use crate::simulation::{Simulation, millis};
@@ -12,6 +17,11 @@ use crate::simulation::{Simulation, millis};
 #[derive(Default)]
 pub struct Store {
     pub records: BTreeMap<KeyDigest, Record>,
+    pub jobs: BTreeMap<KeyDigest, Job>,
+    pub schedules: BTreeMap<String, Schedule>,
+    pub fence: u64,
+    /// By key, the token that was last granted its claim.
+    pub holders: BTreeMap<KeyDigest, u64>,
     /// Of an ordered queue: its last reader, and what that has saved and when.
     pub reader: Option<usize>,
     pub window: u16,
@@ -26,6 +36,15 @@ impl Simulation {
         ops: Vec<RecordOp>,
         then: impl FnOnce(&mut Self, Result<Vec<RecordReply>, Error>) + 'static,
     ) {
+        self.use_store(gateway, move |sim| sim.apply(gateway, &ops), then);
+    }
+
+    pub fn use_store<T: 'static>(
+        &mut self,
+        gateway: usize,
+        work: impl FnOnce(&mut Self) -> T + 'static,
+        then: impl FnOnce(&mut Self, Result<T, Error>) + 'static,
+    ) {
         if self.now < self.gateways[gateway].cut_off_until {
             return self
                 .at(self.now, move |sim| then(sim, Err(Error::Unavailable("down".to_owned()))));
@@ -33,7 +52,7 @@ impl Simulation {
         if self.fault_one_in(60) {
             // It times out, and lands in time, or after the next try, or never.
             if !self.one_in(3) {
-                self.within(0..2000, move |sim| drop(sim.apply(gateway, &ops)));
+                self.within(0..2000, move |sim| drop(work(sim)));
             }
             return self.after(self.scenario.timers.store, move |sim| {
                 let redial = millis(sim.rng.u64(100..400));
@@ -43,7 +62,7 @@ impl Simulation {
         }
         let there = self.store_arrival_time();
         self.at(there, move |sim| {
-            let replies = sim.apply(gateway, &ops);
+            let replies = work(sim);
             let back = sim.store_arrival_time();
             sim.at(back, move |sim| then(sim, Ok(replies)));
         });
@@ -58,14 +77,43 @@ impl Simulation {
     }
 
     fn apply(&mut self, gateway: usize, ops: &[RecordOp]) -> Vec<RecordReply> {
+        self.store.fence = next_fence(self.store.fence, self.now.as_micros() as u64);
         let apply = |op: &RecordOp| {
-            let reply =
-                self.store.records.entry(op.fingerprint.key).or_default().apply(op, self.now);
-            self.trace(format_args!("store {:?} {} -> {reply:?}", op.action, op.token));
+            let (Store { records, jobs, holders, fence, .. }, key) =
+                (&mut self.store, op.fingerprint.key);
+            let job = jobs.entry(key).or_default();
+            let before = job.checkpoint();
+            let reply = job.apply(records.entry(key).or_default(), op, self.now).with_fence(*fence);
+            if let RecordReply::Granted { .. } = reply {
+                holders.insert(key, op.token);
+            }
+            let is_saved = job.checkpoint() != before && !job.checkpoint().is_empty();
+            let is_holder = holders.get(&key) == Some(&op.token);
+            self.check(is_holder || !is_saved, "a lease that was replaced saved a checkpoint");
+            self.trace(format_args!("store {:?} {:?} {} -> {reply:?}", op.action, op.job, op.token));
             self.record_op(gateway, op, reply);
             reply
         };
         ops.iter().map(apply).collect()
+    }
+
+    pub fn apply_to_schedules(&mut self, ops: &[ScheduleOp]) -> Vec<ScheduleReply> {
+        let apply = |ScheduleOp { name, action }: &ScheduleOp| {
+            let record = self.store.schedules.entry(name.clone()).or_default();
+            let reply = record.apply(*action, self.now);
+            self.trace(format_args!("store {name}: {action:?} -> {reply:?}"));
+            reply
+        };
+        ops.iter().map(apply).collect()
+    }
+
+    pub fn apply_parked_check(&mut self, check: ParkedCheck) -> ParkedState {
+        let (Store { records, jobs, .. }, key) = (&mut self.store, check.fingerprint.key);
+        let record = records.entry(key).or_default();
+        let state = jobs.entry(key).or_default().check_parked(record, check, self.now);
+        self.trace(format_args!("store {check:?} -> {state:?}"));
+        self.reach(format_args!("parked:{state:?}"));
+        state
     }
 
     /// Takes the store away from one gateway for a while.

@@ -3,18 +3,21 @@
 use std::time::Duration;
 
 use ackgate::{
-    lease::{LeaseAction, Nack},
+    lease::{Extend, LeaseAction, Nack},
     proto::NackAction,
 };
 
 use crate::{
     calls::Route,
+    history::Message,
     scenario::{Behaviour, pick},
     simulation::{Simulation, millis, seconds},
 };
 
+const CHECKPOINT_INTERVAL: u64 = 400;
+
 fn nack(action: NackAction) -> LeaseAction {
-    LeaseAction::Nack(Nack { action, delay: None, reason: "it failed".to_owned() })
+    LeaseAction::Nack(Nack { reason: "it failed".to_owned(), ..Nack::new(action) })
 }
 
 impl Simulation {
@@ -31,6 +34,10 @@ impl Simulation {
         if self.fault_one_in(25) {
             return;
         }
+        if self.scenario.long_jobs && self.one_in(3) {
+            let parts = self.rng.u64(..18);
+            return self.work_in_parts(lease, parts);
+        }
         let longest =
             if self.fault_one_in(3) { pick(&mut self.rng, &[1500, 6000, 25_000]) } else { 300 };
         let takes = self.rng.u64(..longest);
@@ -41,6 +48,26 @@ impl Simulation {
         }
     }
 
+    fn work_in_parts(&mut self, lease: usize, parts: u64) {
+        self.while_working(lease, millis(CHECKPOINT_INTERVAL), move |sim| {
+            if parts == 0 {
+                return sim.finish_work(lease);
+            }
+            let (checkpoint, route) = (sim.new_checkpoint(lease), sim.choose_route());
+            sim.send(lease, LeaseAction::Extend(Extend { by: None, checkpoint }), route, false);
+            sim.work_in_parts(lease, parts - 1);
+        });
+    }
+
+    fn snooze(&mut self, lease: usize, message: usize) -> LeaseAction {
+        let delay = millis(pick(&mut self.rng, &[150, 1000, 1400, 4700]));
+        let known = &mut self.history.messages[message];
+        known.snoozes += 1;
+        (known.not_before, known.snoozed_until) = (self.now + delay, Some(self.now + delay));
+        let (delay, checkpoint) = (Some(delay), self.new_checkpoint(lease));
+        LeaseAction::Nack(Nack { delay, checkpoint, ..Nack::new(NackAction::Snooze) })
+    }
+
     fn choose_route(&mut self) -> Route {
         if self.one_in(4) { Route::Unary } else { Route::OwnStream }
     }
@@ -48,7 +75,8 @@ impl Simulation {
     fn extend(&mut self, lease: usize) {
         let by = pick(&mut self.rng, &[None, None, Some(millis(100)), Some(seconds(15))]);
         let route = self.choose_route();
-        self.send(lease, LeaseAction::Extend(by), route, false);
+        let checkpoint = self.new_checkpoint(lease);
+        self.send(lease, LeaseAction::Extend(Extend { by, checkpoint }), route, false);
         if self.one_in(4) {
             self.extend(lease);
         }
@@ -56,7 +84,7 @@ impl Simulation {
 
     fn finish_work(&mut self, lease: usize) {
         let queued = self.broker.deliveries[self.history.leases[lease].delivery].queued;
-        let behaviour = self.history.messages[queued.message].behaviour;
+        let Message { behaviour, snoozes, .. } = self.history.messages[queued.message];
         let action = match behaviour {
             _ if self.fault_one_in(12) => nack(NackAction::Requeue),
             Behaviour::KillsItsWorker => {
@@ -64,6 +92,7 @@ impl Simulation {
             }
             Behaviour::FailsOnce if queued.meta.failures == 0 => nack(NackAction::Retry),
             Behaviour::FailsAlways => nack(NackAction::Retry),
+            Behaviour::Snoozes if snoozes < self.scenario.policy.retry.max_attempts => self.snooze(lease, queued.message),
             Behaviour::Rejected => nack(NackAction::Reject),
             Behaviour::Discarded => nack(NackAction::Discard),
             _ => LeaseAction::Ack,

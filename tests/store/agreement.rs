@@ -45,14 +45,14 @@ async fn it_answers_as_the_record_does(records: Records) {
             }
         }
         let now: Time = 3 * MOMENT * round;
-        for (op, reply) in ops.iter().zip(records.apply(&ops).await) {
+        for (op, reply) in ops.iter().zip(records.apply_exactly(&ops).await) {
             let record = model.entry(op.fingerprint.key).or_default();
             let before = record.clone();
             let expected = in_whole_hours(record.apply(op, now));
-            assert_eq!(reply, expected, "{op:?} at {now:?} on {before:?}");
+            assert_eq!(in_whole_hours(reply).with_fence(0), expected, "{op:?} at {now:?} on {before:?}");
             kinds.insert(discriminant(&reply));
         }
         pause().await;
     }
-    assert_eq!(kinds.len(), 6, "every kind of reply was reached");
+    assert_eq!(kinds.len(), 7, "every kind of reply was reached");
 }

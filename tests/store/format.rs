@@ -19,6 +19,7 @@ fn order(token: u64, action: RecordAction) -> RecordOp {
         fingerprint: Key("order-42".to_owned()).fingerprint(br#"{"total":7}"#),
         token,
         action,
+        job: None,
     }
 }
 

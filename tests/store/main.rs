@@ -4,8 +4,11 @@
 mod agreement;
 mod bound;
 mod format;
+mod job_format;
+mod jobs;
 mod order;
 mod rules;
+mod schedule;
 
 use std::{env, time::Duration};
 
@@ -34,7 +37,7 @@ async fn pause() {
 fn op(key: u32, token: u64, action: RecordAction) -> RecordOp {
     let mut fingerprint = Fingerprint { key: [0; 12], body: 0 };
     fingerprint.key[..4].copy_from_slice(&key.to_le_bytes());
-    RecordOp { fingerprint, token, action }
+    RecordOp::new(fingerprint, token, action)
 }
 
 /// Takes the time that a test itself needs out of a reply.
@@ -79,9 +82,17 @@ impl Records {
         Self::open(&[("REDIS_URL", &redis_url())]).await
     }
 
+    async fn apply_exactly(&self, ops: &[RecordOp]) -> Vec<RecordReply> {
+        self.store.run(UpdateRecords { scope: &self.scope, ops }).await.unwrap()
+    }
+
+    /// Gives `Ok` for a new claim.
     async fn apply(&self, ops: &[RecordOp]) -> Vec<RecordReply> {
-        let replies = self.store.run(UpdateRecords { scope: &self.scope, ops }).await.unwrap();
-        replies.into_iter().map(in_whole_hours).collect()
+        let replies = self.apply_exactly(ops).await.into_iter().map(|reply| match reply {
+            RecordReply::Granted { .. } => RecordReply::Ok,
+            other => in_whole_hours(other),
+        });
+        replies.collect()
     }
 
     /// Takes each step on one key, as a token and an action, and checks its reply.

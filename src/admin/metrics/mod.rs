@@ -17,8 +17,9 @@ use tokio::sync::OwnedSemaphorePermit;
 use super::depth::{Depth, depths};
 use crate::{
     error::Error,
-    gateway::{Gateway, SessionView, order},
+    gateway::{Gateway, SessionView, order, timers::count_notes},
     proto::OrderStatus,
+    store::{NoteKind, ReadSchedule},
     telemetry::{Meter, OTHER_QUEUES, log_queue},
 };
 
@@ -36,6 +37,7 @@ pub(super) struct QueueScrape {
     pub sessions: Vec<SessionView>,
     pub depth: Option<Depth>,
     pub paused: bool,
+    pub unpublished_follow_ups: u64,
     /// Only at the replica that reads an ordered queue.
     pub order: Option<OrderStatus>,
 }
@@ -72,7 +74,12 @@ pub async fn scrape(gateway: &Gateway) -> Result<impl AsRef<[u8]> + Send + use<>
         let (depth, paused) = (depths.remove(&name), gateway.cluster.is_paused(&name));
         let order = readers.remove(&name);
         let depth = depth.and_then(Result::ok).map(|depth| depth.with_reader(order.as_ref()));
-        queues.insert(name, QueueScrape { meter, sessions: Vec::new(), depth, paused, order });
+        let unpublished_follow_ups = count_notes(gateway, &name, NoteKind::Unpublished).await;
+        let sessions = Vec::new();
+        queues.insert(
+            name,
+            QueueScrape { meter, sessions, depth, paused, unpublished_follow_ups, order },
+        );
     }
     for session in gateway.sessions.inspect(None, 1, None).await {
         let label = if queues.contains_key(&session.queue) { &session.queue } else { OTHER_QUEUES };
@@ -87,6 +94,21 @@ pub async fn scrape(gateway: &Gateway) -> Result<impl AsRef<[u8]> + Send + use<>
     registry.register("message_memory_bytes", "Memory that held messages take", in_memory);
     let in_file = ConstGauge::new(gateway.memory.messages.spill_used() as i64);
     registry.register("spilled_bytes", "Held messages in the temporary file", in_file);
+    let counters = &gateway.metrics;
+    for (name, help, counter) in [
+        ("checkpoints", "Requests that carried a checkpoint", &counters.checkpoints),
+        ("follow_ups", "Publications that acks carried", &counters.follow_ups),
+        ("scheduled", "Scheduled messages that the broker confirmed", &counters.scheduled),
+        ("scheduled_cancelled", "Cancels that were answered CANCELLED", &counters.cancelled),
+        ("scheduled_published", "Scheduled messages published when due", &counters.fired),
+    ] {
+        registry.register(name, help, counter.clone());
+    }
+    let count = ReadSchedule { scope: &gateway.timers.queue.scope, skip: 0, take: 0 };
+    if let Ok((pending, _)) = gateway.store.run(count).await {
+        let pending = ConstGauge::new(pending as i64);
+        registry.register("scheduled_pending", "Scheduled messages of all replicas", pending);
+    }
     let dropped = ConstCounter::new(log_queue::dropped_lines());
     registry.register("log_lines_dropped", "Log lines that standard error did not take", dropped);
     registry.register_collector(Box::new(Scrape {

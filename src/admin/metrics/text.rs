@@ -18,7 +18,7 @@ use crate::{
     telemetry::Count,
 };
 
-const COUNTERS: [(Count, &str, &str); 10] = [
+const COUNTERS: [(Count, &str, &str); 11] = [
     (Count::Delivered, "delivered", "Messages handed out."),
     (Count::Unkeyed, "unkeyed", "Messages handed out with no de-duplication key."),
     (Count::Unordered, "unordered", "Messages of an ordered queue that have no order key."),
@@ -28,12 +28,13 @@ const COUNTERS: [(Count, &str, &str); 10] = [
     (Count::Duplicates, "duplicates", "Copies suppressed because their key was done."),
     (Count::Expired, "expired", "Leases that ran out of time."),
     (Count::Abandoned, "abandoned", "Leases that ended because their stream had dropped."),
+    (Count::Detached, "detached", "Leases that were detached from their broker delivery."),
     (Count::DroppedStreams, "dropped_streams", "Streams that dropped while they held leases."),
 ];
 
 type Reading = fn(&QueueScrape) -> Option<f64>;
 
-const GAUGES: [(&str, &str, Reading); 9] = [
+const GAUGES: [(&str, &str, Reading); 10] = [
     ("leases", "Leases that are out.", |queue| {
         Some(queue.sessions.iter().map(|session| session.held).sum::<usize>() as f64)
     }),
@@ -50,6 +51,9 @@ const GAUGES: [(&str, &str, Reading); 9] = [
     ("queue_depth", "Messages ready in the queue.", |queue| Some(queue.depth?.ready as f64)),
     ("dead_letter_depth", "Messages ready in its dead-letter queue.", |queue| {
         Some(queue.depth?.dead_lettered as f64)
+    }),
+    ("unpublished_follow_ups", "Acks whose follow-ups the broker has not taken.", |queue| {
+        Some(queue.unpublished_follow_ups as f64)
     }),
     ("order_waiting", "Messages that wait in this replica's reader.", |queue| {
         Some(queue.order.as_ref()?.waiting as f64)

@@ -13,8 +13,12 @@ use crate::{
         },
         consume::connections::Batch,
         errors,
-        message::received::Decoder,
+        message::{
+            outgoing::Outgoing,
+            received::{Decoder, Received},
+        },
         topology::{names, queues::QueueTraits, traits::TraitsCache},
+        wire::tap::Arrival,
     },
     error::Error,
     lease::{DedupKey, OrderKey},
@@ -99,6 +103,14 @@ impl Broker {
     /// After a lost channel, the queue may have been declared again as another kind.
     pub(in crate::broker) fn forget_traits(&self, queue: &str) {
         self.known_queues.forget(queue);
+    }
+
+    /// A message as it would be read if `queue` had taken it as it is published.
+    pub fn as_received(&self, queue: &str, message: Outgoing) -> Received {
+        let Outgoing { exchange, routing_key, properties, body } = message;
+        let arrival =
+            Arrival { exchange, routing_key, redelivered: false, properties, body: body.into() };
+        self.decoder(queue.to_owned(), DedupKey::None, OrderKey::None).read(arrival)
     }
 
     pub(in crate::broker) fn decoder(

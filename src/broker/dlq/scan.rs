@@ -225,7 +225,7 @@ impl DlqScan {
             let why = match sent {
                 Sent::Confirmed => return Ok(()),
                 Sent::Unroutable => "there is no such queue",
-                Sent::Refused(why) | Sent::Unknown(why) => why,
+                Sent::Refused(why) | Sent::NotSent(why) | Sent::Unknown(why) => why,
             };
             Err(Error::Unsuitable(format!(
                 "queue '{queue}' did not take '{}', which is still a dead letter: {why}",

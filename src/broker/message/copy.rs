@@ -1,7 +1,5 @@
 //! The copy of a message that goes to a retry queue or becomes a dead letter.
 
-use std::time::SystemTime;
-
 use lapin::{
     BasicProperties,
     types::{AMQPValue, FieldTable, ShortString, generation::gen_value},
@@ -17,6 +15,7 @@ use crate::{
         },
         topology::{destinations::Target, names},
     },
+    clock,
     lease::{DeadLetterMode, DeadReason, Destination, Republish},
 };
 
@@ -37,6 +36,7 @@ pub struct Copier<'a> {
 impl<'a> Copier<'a> {
     pub fn target(&self, original: &Received, plan: &Republish) -> Target<'a> {
         match (plan.to, self.dead_letter) {
+            (Destination::Retry(delay), _) if delay.is_zero() => Target::Source,
             (Destination::Retry(delay), _) => Target::Retry(delay),
             (_, DeadLetterMode::Exchange(name)) => Target::DeadLetterExchange(name),
             (_, DeadLetterMode::Broker) if self.can_be_rejected(original, plan) => {
@@ -66,12 +66,11 @@ impl<'a> Copier<'a> {
         };
         match plan.to {
             Destination::Dead(reason) if target != Target::Rejection => {
-                let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
                 set(headers::REASON, text_value(reason.name()));
                 set(headers::DEAD_QUEUE, text_value(self.queue));
                 set(headers::DEAD_ATTEMPTS, attempts);
                 set(headers::DEAD_FAILURE, failure);
-                set(headers::DEAD_AT, AMQPValue::Timestamp(now.as_secs()));
+                set(headers::DEAD_AT, AMQPValue::Timestamp(clock::since_1970().as_secs()));
                 headers.remove(headers::ALTERED);
                 let copy = Outgoing { exchange, routing_key, properties, body };
                 let no_room = reason == DeadReason::Unreadable && original.altered.is_none();
@@ -86,6 +85,9 @@ impl<'a> Copier<'a> {
                     set(headers::ISOLATED, AMQPValue::Boolean(true));
                 }
                 set(headers::REDELIVERED, AMQPValue::Boolean(plan.redelivered));
+                if let Some(timer) = original.timer.as_ref().filter(|timer| !timer.is_empty()) {
+                    set(headers::TIMER, AMQPValue::ByteArray(timer.clone().into()));
+                }
                 // The broker dead-letters under these keys too, and a fanout exchange ignores them.
                 if let Some(keys @ AMQPValue::FieldArray(_)) = original.headers.get("CC")
                     && target == Target::Rejection
@@ -148,9 +150,32 @@ impl<'a> Copier<'a> {
     }
 }
 
-/// The original's properties and headers, with those that the broker would act on set aside.
-pub fn carry_over(original: &Received) -> (BasicProperties, Headers) {
-    let (from, message) = (&original.properties, original.message());
+/// The message as its publisher sent it, with no trace of the gateway's copies.
+pub fn as_published(original: &Received) -> Outgoing {
+    let (mut properties, message) = (unchanging(&original.properties), original.message());
+    let given = |text: &str| (!text.is_empty()).then(|| ShortString::truncated(text));
+    if let Some(user) = given(&message.user_id) {
+        properties = properties.with_user_id(user);
+    }
+    if let Some(reply_to) = given(&message.reply_to) {
+        properties = properties.with_reply_to(reply_to);
+    }
+    if let Some(expiration) = original.expiration.clone() {
+        properties = properties.with_expiration(expiration);
+    }
+    if !original.headers.is_empty() {
+        properties = properties.with_headers(original.headers.clone().into());
+    }
+    Outgoing {
+        exchange: ShortString::truncated(&original.delivery.exchange),
+        routing_key: ShortString::truncated(&original.delivery.routing_key),
+        properties,
+        body: message.body.clone(),
+    }
+}
+
+/// The properties that every copy has as they are.
+fn unchanging(from: &BasicProperties) -> BasicProperties {
     let mut properties = BasicProperties::default();
     macro_rules! carry {
         ($($get:ident => $set:ident),*) => {$(
@@ -166,7 +191,13 @@ pub fn carry_over(original: &Received) -> (BasicProperties, Headers) {
         timestamp => with_timestamp, kind => with_type, app_id => with_app_id,
         cluster_id => with_cluster_id
     );
+    properties
+}
 
+/// The original's properties and headers, with those that the broker would act on set aside.
+pub fn carry_over(original: &Received) -> (BasicProperties, Headers) {
+    let (from, message) = (&original.properties, original.message());
+    let mut properties = unchanging(from);
     let mut headers = original.headers.clone();
     headers.retain(|name, _| !headers::COUNTERS.contains(&name.as_str()));
     let acted_on = |name: &str| name == "CC" || name == "BCC" || deaths::is_record(name);

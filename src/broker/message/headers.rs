@@ -25,6 +25,9 @@ pub const SUSPECT: &str = "x-ackgate-suspect";
 pub const ISOLATED: &str = "x-ackgate-isolated";
 pub const REDELIVERED: &str = "x-ackgate-redelivered";
 
+// In the timer queues.
+pub const TIMER: &str = "x-ackgate-timer";
+
 // On dead letters.
 pub const REASON: &str = "x-ackgate-reason";
 pub const DEAD_QUEUE: &str = "x-ackgate-dead-queue";
@@ -37,7 +40,7 @@ pub const OF_DEATH: [&str; 7] =
     [REASON, DEAD_QUEUE, DEAD_ATTEMPTS, DEAD_FAILURE, DEAD_AT, ALTERED, PASS];
 
 /// What each copy sets afresh, and a retried delivery does not show.
-pub const COUNTERS: [&str; 13] = [
+pub const COUNTERS: [&str; 14] = [
     VERSION,
     EXCHANGE,
     ROUTING_KEY,
@@ -51,6 +54,7 @@ pub const COUNTERS: [&str; 13] = [
     SUSPECT,
     ISOLATED,
     REDELIVERED,
+    TIMER,
 ];
 
 pub const DELIVERY_COUNT: &str = "x-delivery-count";

@@ -104,6 +104,15 @@ impl Outgoing {
         self.properties.message_id().as_ref().map_or("", ShortString::as_str)
     }
 
+    /// Why the broker found no queue for it.
+    pub fn unroutable(&self) -> String {
+        let Self { exchange, routing_key, .. } = self;
+        match exchange.as_str() {
+            "" => format!("there is no queue '{routing_key}'"),
+            _ => format!("no queue is bound to exchange '{exchange}' for the key '{routing_key}'"),
+        }
+    }
+
     pub(in crate::broker) fn user_id(&self) -> &str {
         self.properties.user_id().as_ref().map_or("", ShortString::as_str)
     }

@@ -26,11 +26,14 @@ use crate::{
 const ENVELOPE_BYTES: u64 = 160;
 const TRANSIENT: u8 = 1;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Received {
     /// All but the lease ID.
     pub delivery: Delivery,
     pub meta: MessageMeta,
+    /// For a copy of the gateway's own: its encoded timer, which is empty outside the timer queues.
+    /// A further copy has it too.
+    pub timer: Option<Vec<u8>>,
     /// With their exact AMQP types, for a copy.
     pub(in crate::broker) headers: Headers,
     /// What the frame filter had to change.
@@ -145,7 +148,6 @@ impl Decoder {
             identity: 0,
         };
         let mut delivery = Delivery {
-            lease_id: String::new(),
             message: Some(message),
             exchange: kept(history, headers::EXCHANGE).unwrap_or(exchange).into(),
             routing_key: first_key.unwrap_or(routing_key).into(),
@@ -156,7 +158,7 @@ impl Decoder {
             )
             .to_owned(),
             dedup_key: key.map(|key| key.0).unwrap_or_default(),
-            order_key: String::new(),
+            ..Delivery::default()
         };
         if self.order_key != OrderKey::None {
             let key = self.order_key.of(&self.queue, &delivery);
@@ -164,7 +166,11 @@ impl Decoder {
             meta.identity = identity(&delivery);
         }
         meta.wire_bytes += delivery.encoded_len() as u64;
-        Received { delivery, meta, headers, altered, expiration, properties }
+        let timer = is_retry.then(|| {
+            let timer = counters.get(headers::TIMER).and_then(AMQPValue::as_byte_array);
+            timer.map(|bytes| bytes.as_slice().to_vec()).unwrap_or_default()
+        });
+        Received { delivery, meta, timer, headers, altered, expiration, properties }
     }
 }
 

@@ -21,6 +21,8 @@ pub enum Sent {
     Confirmed,
     Unroutable,
     Refused(String),
+    /// The broker never saw it.
+    NotSent(String),
     Unknown(String),
 }
 
@@ -49,7 +51,7 @@ pub async fn send(
             match current.replacement().await {
                 Ok(borrowed) => replacement = Some(borrowed),
                 Err(why) => {
-                    results.resize(batch.len(), Sent::Refused(format!("it was not sent: {why}")));
+                    results.resize(batch.len(), Sent::NotSent(format!("it was not sent: {why}")));
                 }
             }
             continue;

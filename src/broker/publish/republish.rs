@@ -225,7 +225,7 @@ impl<'a> Republishing<'a> {
         let returned: Vec<_> =
             (0..copies.len()).filter(|index| sent[*index] == Sent::Unroutable).collect();
         let mut undeclared = None;
-        if !returned.is_empty() && !target.is_exchange() {
+        if !returned.is_empty() && !target.is_exchange() && target != Target::Source {
             match broker.declare_missing_target(queue, target).await {
                 Ok(()) => {
                     let again = returned.iter().map(|index| &copies[*index]).collect();
@@ -241,7 +241,9 @@ impl<'a> Republishing<'a> {
         let outcomes = sent.into_iter().map(|sent| match sent {
             Sent::Confirmed => Ok(()),
             Sent::Unroutable => Err(unroutable.clone()),
-            Sent::Refused(why) => Err(Failure { why, fault: Some(Fault::Declines) }),
+            Sent::Refused(why) | Sent::NotSent(why) => {
+                Err(Failure { why, fault: Some(Fault::Declines) })
+            }
             Sent::Unknown(why) => Err(Failure { why, fault: None }),
         });
         Ok(outcomes.collect())
@@ -258,7 +260,7 @@ impl<'a> Republishing<'a> {
         } else if broker.faults.get(&name) == Some(Fault::Silent) {
             return Err(Failure::silent());
         }
-        broker.await_saved(&name).await;
+        broker.await_declared(&name).await;
         let borrowed = broker.copies.borrow(Mode::Confirm).await?;
         let sent = tokio::select! {
             biased;
@@ -272,8 +274,7 @@ impl<'a> Republishing<'a> {
         };
         borrowed.give_back();
         if sent.contains(&Sent::Confirmed) {
-            // Another session may have created the queue just before these arrived.
-            broker.await_saved(&name).await;
+            broker.await_saved(&name).await?;
         }
         Ok(sent)
     }

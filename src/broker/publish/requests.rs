@@ -72,7 +72,7 @@ impl Broker {
             }
         };
         let (refusals, routes_are_checked) = match refusals {
-            None => return Ok(vec![Sent::Refused(silence("it was not sent")); messages.len()]),
+            None => return Ok(vec![Sent::NotSent(silence("it was not sent")); messages.len()]),
             // With no room for a channel to check them on, each route is sent by itself.
             Some(Err(Error::Exhausted(_))) if !routes.iter().any(Route::can_close_connection) => {
                 (BTreeMap::new(), false)
@@ -118,7 +118,7 @@ impl Broker {
             borrowed.give_back();
             segment.iter().zip(sent).for_each(|(index, sent)| results[*index] = Some(sent));
         }
-        let unsent = Sent::Refused(unsent.unwrap_or_else(|| silence("it was not sent")));
+        let unsent = Sent::NotSent(unsent.unwrap_or_else(|| silence("it was not sent")));
         Ok(results.into_iter().map(|sent| sent.unwrap_or_else(|| unsent.clone())).collect())
     }
 

@@ -69,6 +69,12 @@ impl Broker {
         Ok(())
     }
 
+    /// Whether it may declare and read the timer queue, its steps and its dead-letter queue.
+    pub async fn check_timers(&self, queue: &str) -> Result<(), Error> {
+        self.check_declaring(queue, &Policy::default()).await?;
+        errors::within(CALL_TIMEOUT, self.declare_wrongly(queue, true)).await
+    }
+
     /// Whether it may do what the reader of an ordered queue does. Returns the queue's delivery limit.
     pub async fn check_reader(&self, queue: &str, policy: &Policy) -> Result<u32, Error> {
         let lock = names::reader_lock(queue);

@@ -26,6 +26,13 @@ const SAVED_AFTER: Duration = Duration::from_millis(1500);
 /// How long a due retry waits for a gateway, before the broker returns it.
 pub const DUE_FOR: Duration = Duration::from_secs(30);
 
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Unsaved {
+    #[default]
+    BeingDeclared,
+    Declared,
+}
+
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Target<'a> {
     Retry(Duration),
@@ -36,6 +43,8 @@ pub enum Target<'a> {
     Due,
     /// The queue that the message came from.
     Source,
+    /// The timer queue. Its steps are its retry queues.
+    Timers,
     DeadLetterQueue,
     DeadLetterExchange(&'a str),
     /// Back into its own queue under its first routing key, to be rejected there. The broker
@@ -51,7 +60,7 @@ impl Target<'_> {
             Self::Spare(delay) => names::spare_retry_queue(queue, delay),
             Self::Bounded(delay) => names::bounded_retry_queue(queue, delay),
             Self::Due => names::due_queue(queue),
-            Self::Source => queue.to_owned(),
+            Self::Source | Self::Timers => queue.to_owned(),
             Self::DeadLetterQueue => names::dead_letter_queue(queue),
             Self::DeadLetterExchange(name) => name.to_owned(),
             Self::Rejection => names::rejection_exchange(queue),
@@ -73,16 +82,17 @@ impl Target<'_> {
 }
 
 impl Broker {
-    /// Declares a target that is missing. No copy goes to it until the broker has saved it.
+    /// Declares a target that is missing. No copy in it counts until the broker has saved it.
     pub(in crate::broker) async fn declare_missing_target(
         &self,
         queue: &str,
         target: Target<'_>,
     ) -> Result<(), Error> {
         let name = target.name(queue);
-        self.unsaved.keep(&name, (), CALL_TIMEOUT);
+        self.unsaved.keep(&name, Unsaved::BeingDeclared, CALL_TIMEOUT);
         let declared = self.declare_target(queue, target).await;
-        self.unsaved.keep(&name, (), if declared.is_ok() { SAVED_AFTER } else { Duration::ZERO });
+        let unsaved_for = if declared.is_ok() { SAVED_AFTER } else { Duration::ZERO };
+        self.unsaved.keep(&name, Unsaved::Declared, unsaved_for);
         declared
     }
 
@@ -93,10 +103,30 @@ impl Broker {
         }
     }
 
-    pub(in crate::broker) async fn await_saved(&self, name: &str) {
+    /// Declares the timer queue if it is missing, and makes sure that it can be read.
+    pub async fn prepare_timer_queue(&self, name: &str) -> Result<(), Error> {
+        match self.find(name).await {
+            Err(Error::NotFound(_)) => self.declare_missing_target(name, Target::Timers).await?,
+            found => found?,
+        }
+        self.check_consuming(name).await.map(drop)
+    }
+
+    pub(in crate::broker) async fn await_declared(&self, name: &str) {
+        while self.unsaved.get(name) == Some(Unsaved::BeingDeclared) {
+            tokio::time::sleep(SAVED_AFTER / 100).await;
+        }
+    }
+
+    /// If the queue is new, this waits until it would outlast a crash, and fails if it did not.
+    pub(in crate::broker) async fn await_saved(&self, name: &str) -> Result<(), Error> {
+        if self.unsaved.get(name).is_none() {
+            return Ok(());
+        }
         while self.unsaved.get(name).is_some() {
             tokio::time::sleep(SAVED_AFTER / 50).await;
         }
+        self.count(name).await.map(drop)
     }
 
     pub(in crate::broker) async fn declare_target(
@@ -121,8 +151,8 @@ impl Broker {
             Target::Retry(delay) | Target::Spare(delay) => set_timer(delay, queue),
             Target::Bounded(delay) => set_timer(delay, &names::due_queue(queue)),
             Target::Due => set_timer(DUE_FOR, queue),
-            // Browsing a queue counts against its limit.
-            Target::DeadLetterQueue => {
+            // Browsing a queue counts against its limit, and so does each gateway that stops.
+            Target::DeadLetterQueue | Target::Timers => {
                 set(DELIVERY_LIMIT, AMQPValue::LongLongInt(ENDLESS_DELIVERY_LIMIT));
             }
             // These are the operator's to declare.

@@ -29,6 +29,11 @@ fn retry_suffix(delay: Duration) -> String {
     format!(".retry.{}{unit}", millis / size)
 }
 
+/// Replicas with another namespace have other records, so they must not read these timers.
+pub fn timer_queue(namespace: &str) -> String {
+    format!("{namespace}.timers")
+}
+
 pub fn dead_letter_queue(queue: &str) -> String {
     fit(queue, ".dlq")
 }

@@ -30,7 +30,7 @@ impl Broker {
     }
 
     /// Makes sure that the queue exists, also where the gateway's user may not count it.
-    pub(in crate::broker) async fn find(&self, queue: &str) -> Result<(), Error> {
+    pub async fn find(&self, queue: &str) -> Result<(), Error> {
         match self.count(queue).await {
             Err(Error::Denied(_)) => {
                 errors::within(CALL_TIMEOUT, self.offer_offset(queue, "next")).await.map(drop)

@@ -6,7 +6,7 @@ use lapin::uri::SASLMechanism;
 
 use super::{Finding, Findings, fault, warning};
 use crate::{
-    broker::{Broker, ConnectFailure},
+    broker::{Broker, ConnectFailure, names},
     config::Config,
     error::Error,
     gateway::check_name,
@@ -100,6 +100,13 @@ impl Checks<'_> {
         let copying = self.broker.check_publishing("").await;
         let good = "it may publish retries and dead letters";
         self.require("permissions", copying, good, "write on amq.default")?;
+        let timers = names::timer_queue(&self.config.namespace);
+        self.advise(
+            "permissions",
+            self.broker.check_timers(&timers).await,
+            "no message can be scheduled, no lease is detached, and clients' delays are rounded up",
+            &format!("configure and read on {timers} and {timers}.*"),
+        )?;
         let mut declarable = Vec::new();
         for queue in queues {
             let policy = self.config.policies.of(queue);

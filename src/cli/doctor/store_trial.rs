@@ -6,7 +6,7 @@ use crate::{
     cluster::{Heartbeat, Leave, Member, SendToReplica, order::FindReader},
     config::Config,
     lease::{Fingerprint, RecordAction, RecordOp, RecordReply, Scope},
-    store::{Store, StoreError, UpdateRecords},
+    store::{ForgetFences, Store, StoreError, UpdateRecords},
 };
 
 /// Each has records in four slots, which is enough to reach every shard of a large cluster.
@@ -48,7 +48,7 @@ async fn try_records(store: &Store, scope: &Scope) -> Result<(), TrialError> {
     let ack = RecordAction::Ack { window: Duration::from_millis(1) };
     let op = |key, action| {
         let fingerprint = Fingerprint { key: [key; 12], body: 0 };
-        RecordOp { fingerprint, token: 1, action }
+        RecordOp::new(fingerprint, 1, action)
     };
     let keys = 0..KEYS_PER_QUEUE;
     let claims: Vec<_> = keys.clone().map(|key| op(key, claim)).collect();
@@ -56,9 +56,10 @@ async fn try_records(store: &Store, scope: &Scope) -> Result<(), TrialError> {
         keys.map(|key| op(key, if key == 0 { RecordAction::Release } else { ack })).collect();
     for ops in [&claims, &endings] {
         let replies = store.run(UpdateRecords { scope, ops }).await?;
-        if let Some(wrong) = replies.into_iter().find(|reply| *reply != RecordReply::Ok) {
+        let is_right = |reply: &_| matches!(reply, RecordReply::Ok | RecordReply::Granted { .. });
+        if let Some(wrong) = replies.into_iter().find(|reply| !is_right(reply)) {
             return Err(TrialError::RecordLost(wrong));
         }
     }
-    Ok(())
+    Ok(store.run(ForgetFences(scope)).await?)
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use futures::FutureExt;
 
-use super::{Driver, source::Source};
+use super::{Driver, source::Source, store};
 use crate::{
     cluster::{HoldBack, Question},
     error::Error,
@@ -13,10 +13,10 @@ use crate::{
         handle::{Asker, Input, leases_in},
         republisher,
         settle::result,
+        timers,
     },
     lease::{Effect, LeaseId, LeaseOutcome, POLL_LINGER, QueueCount, Time, order::LinkRequest},
     proto::{Notice, ResultBatch, StreamState, Subscribed, consume_response::Kind},
-    store::UpdateRecords,
     telemetry::{MessageFields, log_message_event},
 };
 
@@ -33,20 +33,9 @@ impl Driver {
                 self.request(LinkRequest::Republish { serial, tag, plan })
             }
             Effect::Store(ops) => {
-                let (gateway, scope) = (self.gateway.clone(), queue.scope);
-                self.storing = Some(
-                    async move {
-                        Event::Stored(
-                            gateway
-                                .store
-                                .run(UpdateRecords { scope: &scope, ops: &ops })
-                                .await
-                                .map_err(Error::from),
-                        )
-                    }
-                    .boxed(),
-                );
+                self.storing = Some(store::update(self.gateway.clone(), queue.clone(), ops).boxed())
             }
+            Effect::Park(copy) => self.parking.push(copy),
             Effect::Count => {
                 let (broker, name) = (self.gateway.broker.clone(), queue.name.clone());
                 self.await_event(async move {
@@ -100,6 +89,17 @@ impl Driver {
             }
             for_the_stream => self.tell_subscriber(for_the_stream),
         }
+    }
+
+    pub(super) fn park(&mut self) {
+        let (gateway, handle) = (self.gateway.clone(), self.handle.clone());
+        let copies = std::mem::take(&mut self.parking);
+        self.gateway.lifecycle.tasks.spawn(async move {
+            let serials: Vec<_> = copies.iter().map(|copy| copy.lease.serial).collect();
+            let confirmed = timers::park(gateway, &handle.queue.name, copies).await;
+            let parked = |(serial, confirmed)| Event::Parked { serial, confirmed };
+            handle.send(Input::Events(serials.into_iter().zip(confirmed).map(parked).collect()));
+        });
     }
 
     fn await_event(&self, event: impl Future<Output = Event> + Send + 'static) {

@@ -2,6 +2,7 @@
 
 mod effects;
 mod source;
+mod store;
 
 use std::{
     pin::pin,
@@ -25,9 +26,9 @@ use super::{
 use crate::{
     broker::held::Charge,
     error::Error,
-    lease::{ConsumerOptions, POLL_LINGER, Session, Time},
+    lease::{ConsumerOptions, POLL_LINGER, Parking, Session, Time},
     proto::Subscribed,
-    store,
+    store::Health,
     telemetry::{Count, Meter},
 };
 
@@ -51,8 +52,10 @@ pub(super) struct Driver {
     inbox: mpsc::UnboundedReceiver<Input>,
     source: Option<source::Source>,
     republisher: Option<mpsc::UnboundedSender<republisher::RepublishTask>>,
-    storing: Option<BoxFuture<'static, Event>>,
-    store_health: watch::Receiver<store::Health>,
+    storing: Option<BoxFuture<'static, Vec<Event>>>,
+    /// The copies that this turn has asked to park.
+    parking: Vec<Parking<Message>>,
+    store_health: watch::Receiver<Health>,
     last_request: u64,
     askers: FxHashMap<u64, Asker>,
     flows: FxHashMap<u64, Ticket>,
@@ -102,6 +105,7 @@ impl Driver {
             source: None,
             republisher: None,
             storing: None,
+            parking: Vec::new(),
             store_health,
             last_request: 0,
             askers: FxHashMap::default(),
@@ -162,7 +166,7 @@ impl Driver {
                 biased;
                 Some(stored) = OptionFuture::from(self.storing.as_mut()) => {
                     self.storing = None;
-                    inputs.push(Input::Event(stored));
+                    inputs.push(Input::Events(stored));
                     inputs.extend(std::iter::from_fn(|| self.inbox.try_recv().ok()).take(INPUTS_PER_TURN));
                 }
                 _ = self.inbox.recv_many(&mut inputs, INPUTS_PER_TURN) => {}
@@ -274,6 +278,9 @@ impl Driver {
         }
         for effect in self.session.advance(now) {
             self.carry_out(effect, now);
+        }
+        if !self.parking.is_empty() {
+            self.park();
         }
     }
 }

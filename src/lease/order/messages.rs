@@ -11,7 +11,9 @@ use super::{
 use crate::error::Error;
 use crate::lease::{
     DeadLetterMode, DeadReason, Destination, MessageEvent, Policy, Republish, RepublishResult,
-    Time, disposition::Disposition, tags::DeliveryTags,
+    Time,
+    disposition::{DEFERRAL, Disposition},
+    tags::DeliveryTags,
 };
 
 /// A message is dead-lettered this many returns before the broker would drop it, since a reader
@@ -117,7 +119,10 @@ impl<M: Clone> Messages<M> {
         }
         let before = (meta.failures, meta.suspect, meta.isolated);
         self.wait_in_place(position, &plan, now);
-        if before != (plan.failures, plan.suspect, plan.isolated) {
+        // A snooze changes no counter, but the next reader must finish its wait.
+        if before != (plan.failures, plan.suspect, plan.isolated)
+            || plan.to != Destination::Retry(DEFERRAL)
+        {
             self.saved.set(self.lines[position].meta.identity, Progress::Republish(plan), now);
         }
     }

@@ -81,9 +81,12 @@ pub(super) fn admit(meta: &MessageMeta, stage: Stage, policy: &Policy) -> Admiss
         Stage::Claimed(RecordReply::Done { mine: false, same_body }) => {
             Admission::Duplicate { same_body }
         }
-        Stage::Claimed(RecordReply::Busy | RecordReply::Gone | RecordReply::UnknownFormat) => {
-            Admission::Defer
-        }
+        Stage::Claimed(
+            RecordReply::Busy
+            | RecordReply::Publishing { .. }
+            | RecordReply::Gone
+            | RecordReply::UnknownFormat,
+        ) => Admission::Defer,
         Stage::Claimed(_) => Admission::Proceed,
     }
 }
@@ -162,6 +165,7 @@ mod tests {
             (RecordReply::Done { mine: true, same_body: true }, Proceed),
             (RecordReply::Done { mine: false, same_body: false }, Duplicate { same_body: false }),
             (RecordReply::Busy, Defer),
+            (RecordReply::Publishing { mine: false }, Defer),
             (RecordReply::UnknownFormat, Defer),
         ] {
             let meta = MessageMeta::default();

@@ -2,7 +2,9 @@
 
 use std::{sync::Arc, time::Duration};
 
-use crate::lease::{ConsumerId, ConsumerOptions, LeaseId, MessageMeta, Republish, Time};
+use crate::lease::{
+    ConsumerId, ConsumerOptions, LeaseId, MessageMeta, Republish, Time, request::Whereabouts,
+};
 
 /// Numbers a session's messages in order of arrival.
 pub(super) type Serial = u64;
@@ -16,8 +18,11 @@ pub(super) struct Entry<M> {
     pub arrived: Time,
     pub timer: Option<Time>,
     pub phase: Phase,
+    pub detachment: Detachment,
     /// The options of its last lease or offer, so that later log lines can name the client.
     pub last_options: Option<Arc<ConsumerOptions>>,
+    /// The part of `meta.wire_bytes` that is its checkpoint, once a claim has shown that.
+    pub checkpoint_bytes: u64,
 }
 
 pub(super) enum Phase {
@@ -31,6 +36,19 @@ pub(super) enum Phase {
     Republishing { plan: Republish, in_flight: bool },
 }
 
+/// How far the lease on a message is from being detached.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Detachment {
+    Attached,
+    Copying,
+    /// The last copy was not confirmed in time to be used, but may have arrived.
+    CopyFailed,
+    /// The original is acked. It keeps its lease's ID and start, for the copy that reports the end.
+    Parked(LeaseId, Time),
+    /// It is not keyed, and that has been reported.
+    Impossible,
+}
+
 pub(super) struct Lease {
     /// Names the lease in the store, and cannot be guessed.
     pub token: u64,
@@ -40,6 +58,7 @@ pub(super) struct Lease {
     /// Its place in the order of hand-outs.
     pub number: u64,
     pub since: Time,
+    pub fence: u64,
     pub deadline: Time,
     /// The deadline granted by an Extend from outside this stream. Closing the stream does not
     /// shorten it.
@@ -57,6 +76,7 @@ pub struct LeaseInfo<'a, M> {
     pub message: &'a M,
     pub held_for: Duration,
     pub time_left: Duration,
+    pub is_detached: bool,
 }
 
 impl<M> Entry<M> {
@@ -70,6 +90,18 @@ impl<M> Entry<M> {
 
     pub fn has_open_lease(&self) -> bool {
         self.leased().is_some_and(|lease| !lease.closing)
+    }
+
+    pub fn is_parked(&self) -> bool {
+        matches!(self.detachment, Detachment::Parked(..))
+    }
+
+    pub fn whereabouts(&self) -> Whereabouts {
+        match self.detachment {
+            Detachment::Attached | Detachment::Impossible => Whereabouts::Attached,
+            Detachment::Copying | Detachment::CopyFailed => Whereabouts::AttachedAndCopied,
+            Detachment::Parked(..) => Whereabouts::Parked,
+        }
     }
 
     pub fn has_slot(&self) -> bool {

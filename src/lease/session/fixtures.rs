@@ -30,6 +30,7 @@ pub fn lease(length: Option<u64>, linger: u64) -> Lease {
         options: Arc::new(ConsumerOptions { length, linger: seconds(linger), ..options() }),
         poll: None,
         number: 1,
+        fence: 0,
         since: Time::ZERO,
         deadline: length.unwrap_or(hold_until),
         pinned_until: Time::ZERO,

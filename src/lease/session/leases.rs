@@ -1,6 +1,6 @@
 //! The leases that are out: keeping their claims, and ending them when no client does.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use super::{
     claims::Claims,
@@ -11,8 +11,10 @@ use super::{
 };
 use crate::{
     lease::{
-        Effect, LeaseId, MessageEvent, RecordAction, RecordOp, RecordReply, Time,
-        disposition::Disposition, tags::DeliveryTags,
+        Effect, JobChange, LeaseId, MessageEvent, MessageMeta, RecordAction, RecordOp, RecordReply,
+        Time,
+        disposition::{Blame, Disposition},
+        tags::DeliveryTags,
     },
     proto::RevokeReason,
 };
@@ -53,8 +55,18 @@ impl<M: Clone> Leases<M> {
 
     /// Queues an operation on the record of a message that has a slot. False if it is not keyed.
     pub fn write(&mut self, serial: Serial, action: RecordAction, purpose: Purpose) -> bool {
+        self.write_with(serial, action, None, purpose)
+    }
+
+    pub fn write_with(
+        &mut self,
+        serial: Serial,
+        action: RecordAction,
+        job: Option<Arc<JobChange>>,
+        purpose: Purpose,
+    ) -> bool {
         let Some(fingerprint) = self.table[serial].meta.fingerprint else { return false };
-        let op = RecordOp { fingerprint, token: self.table.lease(serial).token, action };
+        let op = RecordOp { fingerprint, token: self.table.lease(serial).token, action, job };
         self.store.push(StoreOp { op, serial, purpose });
         true
     }
@@ -79,13 +91,16 @@ impl<M: Clone> Leases<M> {
     pub fn refreshed(&mut self, serial: Serial, reply: RecordReply, cx: &mut Context<M>) -> bool {
         match reply {
             RecordReply::Ok
+            | RecordReply::Granted { .. }
+            | RecordReply::Progressed
+            | RecordReply::Recorded
             | RecordReply::Left(_)
             | RecordReply::Late
             | RecordReply::Skipped
             | RecordReply::UnknownFormat => return true,
             RecordReply::Done { mine: true, .. } => self.acked(serial, cx),
             // Its worker is still working, so the slot stays taken until that worker settles it.
-            RecordReply::Done { mine: false, .. } => {}
+            RecordReply::Done { mine: false, .. } | RecordReply::Publishing { .. } => {}
             RecordReply::Busy | RecordReply::Gone => {
                 self.revoke(serial, RevokeReason::ClaimLost, cx)
             }
@@ -107,6 +122,14 @@ impl<M: Clone> Leases<M> {
         }
         self.table.free_slot(serial);
         self.table.dispose_of_duplicate(serial, same_body, cx);
+    }
+
+    /// An ack has won, but its follow-ups are only in the store. If the store lost them, the work
+    /// would have to run again, so the message must stay at the broker.
+    pub fn found_publishing(&mut self, serial: Serial, cx: &mut Context<M>) {
+        self.table.free_slot(serial);
+        let meta = MessageMeta { redelivered: true, ..self.table[serial].meta };
+        self.table.dispose(serial, meta.defer(), cx);
     }
 
     /// Ends a lease through no fault of its message.
@@ -166,13 +189,19 @@ impl<M: Clone> Leases<M> {
                 }
                 self.found_done(serial, mine, same_body, cx);
             }
+            RecordReply::Publishing { mine } => {
+                if !mine {
+                    self.revoked.push((RevokeReason::Expired, self.table.lease_id(serial)));
+                }
+                self.found_publishing(serial, cx);
+            }
             _ => return true,
         }
         false
     }
 
-    /// Ends a lease that its worker did not settle. `ran_alone`: it was isolated at that worker.
-    pub fn abandon(&mut self, serial: Serial, ran_alone: bool, cx: &mut Context<M>) {
+    /// Ends a lease that its worker did not settle.
+    pub fn abandon(&mut self, serial: Serial, blame: Blame, cx: &mut Context<M>) {
         self.revoked.push((RevokeReason::Expired, self.table.lease_id(serial)));
         let (lease, meta) = (self.table.free_slot(serial), self.table[serial].meta);
         let (event, failure) = match self.stream_end {
@@ -182,8 +211,8 @@ impl<M: Clone> Leases<M> {
             None => (MessageEvent::Expired, "the lease expired"),
         };
         let disposition = match self.stream_end {
-            Some(StreamEnd::Graceful) => meta.put_back(),
-            _ => meta.abandoned(failure, ran_alone, &lease.options.retry, &cx.policy),
+            Some(StreamEnd::Graceful) if blame != Blame::MadeProgress => meta.put_back(),
+            _ => meta.abandoned(failure, blame, &lease.options.retry, &cx.policy),
         };
         self.table.observe(serial, event, cx);
         self.table.dispose(serial, disposition, cx);

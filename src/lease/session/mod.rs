@@ -8,6 +8,7 @@ mod admission;
 mod claims;
 mod clients;
 mod context;
+mod detach;
 mod entry;
 #[cfg(test)]
 mod fixtures;
@@ -29,6 +30,7 @@ use std::sync::Arc;
 use self::{
     clients::Clients,
     context::Context,
+    detach::Detacher,
     entry::Serial,
     isolation::Isolation,
     leases::{Leases, StreamEnd},
@@ -43,7 +45,7 @@ use self::{
 pub use self::{entry::LeaseInfo, polls::POLL_LINGER};
 use super::{
     ConsumerCommand, ConsumerOptions, Effect, Event, OnOutage, Policy, RecordReply, Time, Timers,
-    WorkerId,
+    WorkerId, disposition::Blame,
 };
 use crate::{error::Error, proto::StreamState};
 
@@ -54,6 +56,7 @@ pub struct Session<M> {
     offers: Offers,
     requests: Requests,
     isolation: Isolation,
+    detacher: Detacher,
     prefetch: PrefetchController,
 }
 
@@ -73,6 +76,7 @@ impl<M: Clone> Session<M> {
             offers: Offers::new(seed),
             requests: Requests::default(),
             isolation: Isolation::default(),
+            detacher: Detacher::default(),
             prefetch: PrefetchController::default(),
             cx,
         }
@@ -116,6 +120,8 @@ impl<M: Clone> Session<M> {
             }
             Event::Confirmed => self.requests.confirmed(cx),
             Event::WorkerHolds(holds) => isolation.answered(holds, cx.policy.max_hold, now),
+            Event::Checkpoints(loaded) => self.offers.checkpoints.extend(loaded),
+            Event::Parked { serial, confirmed } => detach::parked(serial, confirmed, leases, cx),
             Event::Stored(replies) => self.stored(replies),
             Event::StoreHealth(health) => {
                 if health.is_ok() {
@@ -156,6 +162,7 @@ impl<M: Clone> Session<M> {
         self.cx.now = now;
         self.run_timers();
         self.serve_clients();
+        self.detacher.advance(&mut self.leases, &mut self.cx);
         let command = self.adjust_prefetch();
         self.notify_stream();
 
@@ -175,6 +182,7 @@ impl<M: Clone> Session<M> {
             leases.table.next_timer(),
             leases.store.next_wake().into_iter().chain(leases.claims.next_wake()).min(),
             self.isolation.next_wake(cx.now),
+            self.detacher.next_wake(),
             clients.polls.next_wake(cx.now),
             clients.stream.as_ref().and_then(Stream::memory_notice_due),
         ];
@@ -231,7 +239,7 @@ impl<M: Clone> Session<M> {
                 let is_ending = cx.is_draining() || leases.stream_has_ended();
                 leases.table.republish_again(serial, is_ending, cx);
             } else if leases.deadline_passed(serial, cx) {
-                self.abandon(serial);
+                self.abandon(serial, false);
             }
         }
         self.leases.refresh_if_due(self.cx.now);
@@ -362,17 +370,17 @@ impl<M: Clone> Session<M> {
         let sent = if replies.is_ok() { sent } else { now };
         let replies = replies.unwrap_or_else(|_| vec![RecordReply::Skipped; batch.len()]);
         for (op, reply) in batch.into_iter().zip(replies) {
-            let (Self { cx, leases, .. }, serial) = (&mut *self, op.serial);
+            let (Self { cx, leases, offers, .. }, serial) = (&mut *self, op.serial);
             match op.purpose {
-                Purpose::Offer => Offers::claim_answered(serial, reply, &mut leases.table, cx),
+                Purpose::Offer => offers.claim_answered(serial, reply, leases, cx),
                 Purpose::Request { .. } => {
                     self.requests.replied(op, reply, sent, &mut self.leases, &mut self.cx)
                 }
                 _ if !leases.table.holds(serial, op.op.token) => {}
-                Purpose::Refresh => drop(leases.refreshed(serial, reply, cx)),
+                Purpose::Refresh | Purpose::Detach => drop(leases.refreshed(serial, reply, cx)),
                 Purpose::Expire => {
                     if leases.expiry_checked(serial, reply, cx) {
-                        self.abandon(serial);
+                        self.abandon(serial, reply == RecordReply::Progressed);
                     }
                 }
                 Purpose::Withdraw => {}
@@ -402,10 +410,15 @@ impl<M: Clone> Session<M> {
 
     // Endings
 
-    fn abandon(&mut self, serial: Serial) {
+    fn abandon(&mut self, serial: Serial, made_progress: bool) {
         let (max_hold, now) = (self.cx.policy.max_hold, self.cx.now);
         self.clients.stream.iter_mut().for_each(|stream| stream.lease_expired(max_hold, now));
-        self.leases.abandon(serial, self.isolation.ran_alone(serial), &mut self.cx);
+        let blame = match self.isolation.ran_alone(serial) {
+            _ if made_progress => Blame::MadeProgress,
+            true => Blame::RanAlone,
+            false => Blame::Possible,
+        };
+        self.leases.abandon(serial, blame, &mut self.cx);
     }
 
     fn is_drained(&self) -> bool {

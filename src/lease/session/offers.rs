@@ -3,6 +3,8 @@
 
 use std::collections::BTreeMap;
 
+use bytes::Bytes;
+
 use super::{
     admission::{Admission, Stage, admit},
     claims::Claims,
@@ -24,13 +26,15 @@ pub(super) struct Offers {
     batch: Vec<Serial>,
     hand_outs: u64,
     tokens: blake3::OutputReader,
+    /// By token, for the offers of this batch.
+    pub checkpoints: BTreeMap<u64, Bytes>,
 }
 
 impl Offers {
     /// Its tokens are as hard to guess as `seed` is.
     pub fn new(seed: [u8; 32]) -> Self {
         let tokens = blake3::Hasher::new_keyed(&seed).finalize_xof();
-        Self { batch: Vec::new(), hand_outs: 0, tokens }
+        Self { batch: Vec::new(), hand_outs: 0, tokens, checkpoints: BTreeMap::new() }
     }
 
     pub fn len(&self) -> usize {
@@ -140,6 +144,7 @@ impl Offers {
             poll: *poll,
             number: 0,
             since: cx.now,
+            fence: 0,
             deadline: options.length.map_or(hold_until, |length| cx.now + length),
             pinned_until: Time::ZERO,
             hold_until,
@@ -166,15 +171,26 @@ impl Offers {
     }
 
     pub fn claim_answered<M: Clone>(
+        &self,
         serial: Serial,
         reply: RecordReply,
-        table: &mut Table<M>,
+        leases: &mut Leases<M>,
         cx: &mut Context<M>,
     ) {
-        let admission = admit(&table[serial].meta, Stage::Claimed(reply), &cx.policy);
+        let mut admission = admit(&leases.table[serial].meta, Stage::Claimed(reply), &cx.policy);
+        if let RecordReply::Granted { fence, checkpoint_bytes } = reply {
+            let offer = leases.table.lease_mut(serial);
+            offer.fence = fence;
+            if checkpoint_bytes > 0 && !self.checkpoints.contains_key(&offer.token) {
+                leases.write(serial, RecordAction::Release, Purpose::Withdraw);
+                admission = Admission::Defer;
+            } else if checkpoint_bytes > 0 {
+                leases.table.set_checkpoint_bytes(serial, checkpoint_bytes.into());
+            }
+        }
         if admission != Admission::Proceed {
-            table.free_slot(serial);
-            apply(serial, admission, table, cx);
+            leases.table.free_slot(serial);
+            apply(serial, admission, &mut leases.table, cx);
         }
     }
 
@@ -193,21 +209,32 @@ impl Offers {
         clients: &Clients,
         cx: &mut Context<M>,
     ) -> Batches<M> {
-        let mut batches = Batches::new();
+        let mut batches = Batches::<M>::new();
+        let mut checkpoints = std::mem::take(&mut self.checkpoints);
+        let has_checkpoints = !checkpoints.is_empty();
         for serial in std::mem::take(&mut self.batch) {
-            let Some(Entry { phase: Phase::Offered(offer), tag, .. }) = leases.table.get(serial)
+            let Some(Entry { phase: Phase::Offered(offer), tag, meta, .. }) =
+                leases.table.get(serial)
             else {
                 continue;
             };
             // With auto-ack the key is already done, so the message would never come again.
             let allowed = offer.options.auto_ack || cx.may_hand_out();
+            // A checkpoint makes a message larger than it was when it was offered.
+            let fits = || {
+                let others = batches.get(&offer.poll).filter(|_| offer.poll.is_some());
+                let others: u64 = others.into_iter().flatten().map(|one| one.wire_bytes).sum();
+                others + meta.wire_bytes <= offer.options.max_response_bytes
+            };
             if allowed
+                && (!has_checkpoints || fits())
                 && tag.is_some()
                 && clients.is_waiting(offer.poll)
                 && leases.claims.allows_hand_out(offer, sent, cx.now)
             {
+                let checkpoint = checkpoints.remove(&offer.token).unwrap_or_default();
                 let batch = batches.entry(offer.poll).or_default();
-                batch.push(self.start_lease(serial, sent, leases, cx));
+                batch.push(self.start_lease(serial, checkpoint, sent, leases, cx));
             } else {
                 Self::withdraw(serial, leases);
             }
@@ -218,6 +245,7 @@ impl Offers {
     fn start_lease<M: Clone>(
         &mut self,
         serial: Serial,
+        checkpoint: Bytes,
         sent: Time,
         leases: &mut Leases<M>,
         cx: &mut Context<M>,
@@ -229,13 +257,13 @@ impl Offers {
         let Phase::Offered(offer) = std::mem::replace(&mut entry.phase, Phase::Unleased) else {
             unreachable!("the caller checks that the message is offered")
         };
-        let auto_ack = offer.options.auto_ack;
+        let (auto_ack, fence) = (offer.options.auto_ack, offer.fence);
         let deadline = offer.options.length.map_or(offer.hold_until, |length| cx.now + length);
         entry.phase = Phase::Leased(Lease { number: self.hand_outs, since: cx.now, ..offer });
         leases.table.observe(serial, MessageEvent::Delivered { keyed }, cx);
         if auto_ack {
             leases.acked(serial, cx);
-            return HandOut { lease: None, wire_bytes, message };
+            return HandOut { lease: None, wire_bytes, message, fence, checkpoint };
         }
         leases.table.set_deadline(serial, deadline);
         if keyed {
@@ -245,7 +273,13 @@ impl Offers {
                 leases.write(serial, claim, Purpose::Refresh);
             }
         }
-        HandOut { lease: Some(leases.table.lease_id(serial)), wire_bytes, message }
+        HandOut {
+            lease: Some(leases.table.lease_id(serial)),
+            wire_bytes,
+            message,
+            fence,
+            checkpoint,
+        }
     }
 }
 

@@ -18,7 +18,7 @@ use super::{
 use crate::{
     lease::{
         Effect, LeaseAction, LeaseId, LeaseOutcome, MessageEvent, Nack, RecordAction, RecordReply,
-        Request, Time,
+        Request, Time, request::Whereabouts,
     },
     proto::{NackAction, Outcome, RevokeReason},
 };
@@ -102,7 +102,15 @@ impl Requests {
         }
         *outcome = match &pending.action {
             action if !is_held => action.outcome(reply),
+            // The worker must not believe that its checkpoint is saved.
+            LeaseAction::Extend(extend)
+                if !extend.checkpoint.is_empty()
+                    && matches!(reply, RecordReply::Skipped | RecordReply::UnknownFormat) =>
+            {
+                Outcome::Unavailable.into()
+            }
             LeaseAction::Extend(_) => extended(serial, op.op.action, reply, sent, leases, cx),
+            action @ LeaseAction::Commit { .. } => committed(serial, action, reply, leases, cx),
             action => end_lease(serial, action, reply, leases, cx).into(),
         };
         pending.replies_due -= 1;
@@ -150,8 +158,8 @@ impl Requests {
             else {
                 return true;
             };
-            let ends_a_lease = table.holds(op.serial, op.op.token)
-                && !matches!(pending.action, LeaseAction::Extend(_));
+            let ends_a_lease =
+                table.holds(op.serial, op.op.token) && !pending.action.keeps_the_lease();
             pending.replies_due -= usize::from(!ends_a_lease);
             ends_a_lease
         });
@@ -198,11 +206,13 @@ impl Pending {
         cx: &mut Context<M>,
     ) -> LeaseOutcome {
         let (serial, is_held) = (lease.serial, leases.table.holds_id(lease));
-        let Some(mut op) = self.action.op(lease, &cx.policy) else {
+        let message =
+            if is_held { leases.table[serial].whereabouts() } else { Whereabouts::Unknown };
+        let Some(mut op) = self.action.op_for(lease, message, &cx.policy) else {
             return match &self.action {
                 _ if !is_held => Outcome::Gone.into(),
-                LeaseAction::Extend(by) => {
-                    let claim = extend(serial, *by, self.on_own_stream, leases, cx.now);
+                LeaseAction::Extend(request) => {
+                    let claim = extend(serial, request.by, self.on_own_stream, leases, cx.now);
                     extended(serial, claim, RecordReply::Ok, cx.now, leases, cx)
                 }
                 action => end_lease(serial, action, RecordReply::Ok, leases, cx).into(),
@@ -210,11 +220,12 @@ impl Pending {
         };
         let is_open = is_held && !leases.table.lease(serial).closing;
         let mut ends_it = false;
-        match self.action {
+        match &self.action {
             _ if !is_open => {}
-            LeaseAction::Extend(by) => {
-                op.action = extend(serial, by, self.on_own_stream, leases, cx.now);
+            LeaseAction::Extend(request) => {
+                op.action = extend(serial, request.by, self.on_own_stream, leases, cx.now);
             }
+            LeaseAction::Commit { .. } => {}
             _ => {
                 leases.begin_closing(serial, cx.now);
                 ends_it = true;
@@ -244,12 +255,17 @@ fn end_lease<M: Clone>(
     leases: &mut Leases<M>,
     cx: &mut Context<M>,
 ) -> Outcome {
+    let acks = !matches!(action, LeaseAction::Nack(_) | LeaseAction::Release);
     match (action, reply) {
-        (LeaseAction::Ack, RecordReply::Gone) => {
+        (_, RecordReply::Publishing { .. }) => {
+            leases.found_publishing(serial, cx);
+            action.outcome(reply).code
+        }
+        (_, RecordReply::Gone) if acks => {
             leases.revoke(serial, RevokeReason::ClaimLost, cx);
             Outcome::Gone
         }
-        (LeaseAction::Ack, _) => {
+        _ if acks => {
             leases.acked(serial, cx);
             let another_came_first = matches!(reply, RecordReply::Done { mine: false, .. });
             if another_came_first { Outcome::Late } else { Outcome::Ok }
@@ -258,7 +274,7 @@ fn end_lease<M: Clone>(
             leases.found_done(serial, mine, same_body, cx);
             Outcome::Gone
         }
-        (LeaseAction::Nack(request), _) => nack(serial, request, &mut leases.table, cx),
+        (LeaseAction::Nack(request), _) => nack(serial, request, reply, &mut leases.table, cx),
         _ => {
             leases.revoke(serial, RevokeReason::Released, cx);
             Outcome::Ok
@@ -266,14 +282,34 @@ fn end_lease<M: Clone>(
     }
 }
 
+/// A commit that wins leaves its lease as it is, until its follow-ups are published.
+fn committed<M: Clone>(
+    serial: Serial,
+    action: &LeaseAction,
+    reply: RecordReply,
+    leases: &mut Leases<M>,
+    cx: &mut Context<M>,
+) -> LeaseOutcome {
+    match action.outcome(reply) {
+        won @ LeaseOutcome { unpublished: Some(_), .. } => {
+            LeaseOutcome { code: Outcome::Ok, ..won }
+        }
+        undecided @ LeaseOutcome { code: Outcome::Unavailable, .. } => undecided,
+        _ => end_lease(serial, action, reply, leases, cx).into(),
+    }
+}
+
 fn nack<M: Clone>(
     serial: Serial,
     nack: &Nack,
+    reply: RecordReply,
     table: &mut Table<M>,
     cx: &mut Context<M>,
 ) -> Outcome {
     let lease = table.free_slot(serial);
-    let outcome = if table[serial].tag.is_some() { Outcome::Ok } else { Outcome::Gone };
+    let is_recorded = table[serial].is_parked() && reply == RecordReply::Recorded;
+    let takes_effect = table[serial].tag.is_some() || is_recorded;
+    let outcome = if takes_effect { Outcome::Ok } else { Outcome::Gone };
     let disposition = table[serial].meta.nacked(nack, &lease.options.retry, &cx.policy);
     table.observe(serial, MessageEvent::Nacked(nack.action), cx);
     table.dispose(serial, disposition, cx);
@@ -309,6 +345,10 @@ fn extended<M: Clone>(
         leases.found_done(serial, mine, same_body, cx);
         return Outcome::Gone.into();
     }
+    if let RecordReply::Publishing { .. } = reply {
+        leases.found_publishing(serial, cx);
+        return Outcome::Gone.into();
+    }
     if !leases.refreshed(serial, reply, cx) {
         return Outcome::Gone.into();
     }
@@ -325,5 +365,5 @@ fn extended<M: Clone>(
         return Outcome::Gone.into();
     }
     let time_left = deadline.min(claimed_until.unwrap_or(deadline)).saturating_sub(cx.now);
-    LeaseOutcome { code: Outcome::Ok, time_left: Some(time_left) }
+    LeaseOutcome::extended(time_left)
 }

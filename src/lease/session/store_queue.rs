@@ -22,6 +22,8 @@ pub(super) enum Purpose {
     Offer,
     Withdraw,
     Refresh,
+    /// A refresh that also tells the store of a parked copy.
+    Detach,
     /// The lease's deadline has passed.
     Expire,
     /// For the lease at `index` in a client's request.
@@ -102,7 +104,7 @@ impl StoreQueue {
             return None;
         }
         (self.in_flight, self.sent) = (std::mem::take(&mut self.queued), now);
-        Some(self.in_flight.iter().map(|one| one.op).collect())
+        Some(self.in_flight.iter().map(|one| one.op.clone()).collect())
     }
 
     /// The batch that was in flight, and when it was sent.
@@ -156,7 +158,7 @@ mod tests {
 
     fn op(serial: Serial, purpose: Purpose) -> StoreOp {
         let fingerprint = Fingerprint { key: [0; 12], body: 0 };
-        let op = RecordOp { fingerprint, token: serial, action: RecordAction::Release };
+        let op = RecordOp::new(fingerprint, serial, RecordAction::Release);
         StoreOp { op, serial, purpose }
     }
 

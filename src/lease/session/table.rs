@@ -11,13 +11,13 @@ use rustc_hash::FxHashMap;
 
 use super::{
     context::Context,
-    entry::{Entry, Lease, LeaseInfo, Phase, Serial},
+    entry::{Detachment, Entry, Lease, LeaseInfo, Phase, Serial},
     slots::Slots,
     waiting::Waiting,
 };
 use crate::lease::{
-    ConsumerId, DeadReason, Destination, Effect, LeaseId, MessageEvent, MessageMeta, Republish,
-    RepublishResult, Time, disposition::Disposition, tags::DeliveryTags,
+    ConsumerId, DeadReason, Destination, Effect, LeaseId, MessageEvent, MessageMeta, Parking,
+    Republish, RepublishResult, Time, disposition::Disposition, tags::DeliveryTags,
 };
 
 const REPUBLISH_AGAIN_AFTER: Duration = Duration::from_secs(1);
@@ -119,7 +119,9 @@ impl<M: Clone> Table<M> {
             arrived: now,
             timer: None,
             phase: Phase::Unleased,
+            detachment: Detachment::Attached,
             last_options: None,
+            checkpoint_bytes: 0,
         };
         self.entries.insert(self.last_serial, entry);
         self.last_serial
@@ -150,6 +152,7 @@ impl<M: Clone> Table<M> {
                 message: &entry.message,
                 held_for: now.saturating_sub(lease.since),
                 time_left: lease.deadline.saturating_sub(now),
+                is_detached: entry.is_parked(),
             })
         })
     }
@@ -233,6 +236,7 @@ impl<M: Clone> Table<M> {
     /// Carries out the disposition of a message that has no slot.
     pub fn dispose(&mut self, serial: Serial, disposition: Disposition, cx: &mut Context<M>) {
         let Some(tag) = self[serial].tag else {
+            self.wake_parked_copy(serial, &disposition, cx);
             return drop(self.remove(serial));
         };
         self.departures.disposed += 1;
@@ -256,6 +260,51 @@ impl<M: Clone> Table<M> {
             }
             Disposition::Republish(plan) => self.republish(serial, plan, cx),
         }
+    }
+
+    /// Acks a leased message at the broker, and keeps its lease.
+    pub fn ack_and_keep(&mut self, serial: Serial) {
+        let entry = &mut self[serial];
+        let (tag, consumer) = (entry.tag.take(), entry.consumer.take());
+        tag.inspect(|tag| self.tags.ack(*tag));
+        self.departures.consumers.extend(consumer);
+    }
+
+    /// The parked copy finds out only at its next look that its lease has ended. So a second copy is
+    /// sent, which is due at once.
+    fn wake_parked_copy(&self, serial: Serial, disposition: &Disposition, cx: &mut Context<M>) {
+        let Entry { message, meta, detachment, last_options, .. } = &self[serial];
+        let (Detachment::Parked(lease, since), Some(options)) = (*detachment, last_options) else {
+            return;
+        };
+        let blameless = match disposition {
+            Disposition::Ack | Disposition::Discard => return,
+            Disposition::Republish(plan) => {
+                (plan.failures, plan.suspect, plan.isolated)
+                    == (meta.failures, meta.suspect, meta.isolated)
+            }
+            Disposition::Reject(_) => false,
+            Disposition::Requeue => true,
+        };
+        let (options, held_for, message) = (options.clone(), cx.now - since, message.clone());
+        let (meta, has_ended) = (*meta, true);
+        cx.emit(Effect::Park(Parking {
+            lease,
+            options,
+            held_for,
+            meta,
+            message,
+            has_ended,
+            blameless,
+        }));
+    }
+
+    /// Counts a checkpoint towards the message's size in a response.
+    pub fn set_checkpoint_bytes(&mut self, serial: Serial, bytes: u64) {
+        let entry = &mut self[serial];
+        let before = std::mem::replace(&mut entry.checkpoint_bytes, bytes);
+        entry.meta.wire_bytes = entry.meta.wire_bytes - before + bytes;
+        self.bytes = self.bytes - before + bytes;
     }
 
     pub fn dispose_of_duplicate(&mut self, serial: Serial, same_body: bool, cx: &mut Context<M>) {
@@ -352,7 +401,7 @@ impl<M: Clone> Table<M> {
     pub fn republish_again(&mut self, serial: Serial, is_ending: bool, cx: &mut Context<M>) {
         let entry = &self[serial];
         let Phase::Republishing { plan, in_flight } = &entry.phase else { return };
-        let overdue = cx.now >= entry.arrived + cx.policy.max_hold;
+        let overdue = cx.now >= entry.arrived + cx.policy.longest_unleased(&cx.timers);
         // Near the broker's delivery limit, one more requeue could drop the message.
         if (overdue || is_ending) && !entry.meta.near_delivery_limit() {
             self.dispose(serial, Disposition::Requeue, cx);

@@ -89,6 +89,13 @@ impl AdminService for Service {
         self.call(request, Admin::unblock_key).await
     }
 
+    async fn list_scheduled(
+        &self,
+        request: Request<ListScheduledRequest>,
+    ) -> Reply<ListScheduledResponse> {
+        self.call(request, Admin::list_scheduled).await
+    }
+
     async fn get_key(&self, request: Request<GetKeyRequest>) -> Reply<GetKeyResponse> {
         self.call(request, Admin::get_key).await
     }

@@ -54,7 +54,7 @@ async fn open(
     tokio::spawn(async move {
         let mut stream = stream;
         let ended = tokio::select! {
-            ended = read(&mut stream, &mut requests) => Some(ended),
+            ended = read(&api, &mut stream, &mut requests) => Some(ended),
             () = gone.cancelled().then(|()| tokio::time::sleep(LAST_REQUESTS)) => None,
         };
         // A close and a cancel end the requests. A lost connection fails them.
@@ -102,9 +102,13 @@ async fn subscribe(
 }
 
 /// Ends with the client's side of the stream, or at a malformed request.
-async fn read(stream: &mut Stream, requests: &mut Streaming<ConsumeRequest>) -> Result<(), Status> {
+async fn read(
+    api: &Api,
+    stream: &mut Stream,
+    requests: &mut Streaming<ConsumeRequest>,
+) -> Result<(), Status> {
     while let Some(request) = requests.message().await? {
-        api::handle_stream_request(stream, request).await?;
+        api::handle_stream_request(api, stream, request).await?;
     }
     Ok(())
 }

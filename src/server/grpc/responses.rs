@@ -35,11 +35,13 @@ const WRITE_BYTES: usize = 64 << 10;
 /// What is read from the file at once, and what is when memory has no room for that.
 const CHUNK_BYTES: u64 = 64 << 10;
 const LEAST_CHUNK_BYTES: u64 = 8 << 10;
-/// Field numbers: `ConsumeResponse.batch`, the `deliveries` of that and of `LeaseResponse`, and
-/// `Delivery.lease_id`.
+/// Field numbers: `ConsumeResponse.batch`, the `deliveries` of that and of `LeaseResponse`, and those
+/// of a `Delivery` that differ for each lease.
 const BATCH: u32 = 2;
 const DELIVERIES: u32 = 1;
 const LEASE_ID: u32 = 1;
+const CHECKPOINT: u32 = 10;
+const FENCE: u32 = 11;
 
 /// In a response's extensions, it takes the place of the body that tonic would encode.
 #[derive(Clone)]
@@ -111,9 +113,9 @@ struct Encoder {
     /// `None` once it has ended.
     responses: Option<BoxStream<'static, Result<Response, Status>>>,
     parts: VecDeque<Part>,
-    /// What follows `parts`, with the messages and requests that it is for.
+    /// What follows `parts`, with the messages, requests and checkpoints that it is for.
     buffer: Vec<u8>,
-    counted: (Vec<Arc<HeldMessage>>, Vec<Ticket>),
+    counted: (Vec<Arc<HeldMessage>>, Vec<Ticket>, Vec<Bytes>),
     reading: Option<BoxFuture<'static, io::Result<Bytes>>>,
     /// One chunk that memory has no room for may be unwritten at a time.
     uncounted_chunk: Arc<Semaphore>,
@@ -179,9 +181,17 @@ impl Encoder {
         let bytes = before.len() as u64 + bytes;
         self.start_message(bytes, if apart == 0 { bytes as usize } else { 0 });
         self.buffer.extend(before);
-        for (Sending { lease_id, message }, layout) in deliveries.into_iter().zip(layouts) {
+        for (sending, layout) in deliveries.into_iter().zip(layouts) {
+            let Sending { lease_id, message, fence, checkpoint } = sending;
             start_field(DELIVERIES, layout.bytes, &mut self.buffer);
             encoding::string::encode(LEASE_ID, &lease_id, &mut self.buffer);
+            if fence > 0 {
+                encoding::uint64::encode(FENCE, &fence, &mut self.buffer);
+            }
+            if !checkpoint.is_empty() {
+                encoding::bytes::encode(CHECKPOINT, &checkpoint, &mut self.buffer);
+                self.counted.2.push(checkpoint);
+            }
             match (&message.form, layout.head) {
                 (Form::InMemory(received), None) => {
                     received.delivery.encode_raw(&mut self.buffer);
@@ -279,7 +289,7 @@ struct Layout {
 }
 
 impl Layout {
-    fn of(Sending { lease_id, message }: &Sending) -> Self {
+    fn of(Sending { lease_id, message, fence, checkpoint }: &Sending) -> Self {
         let (copied, apart, head) = match &message.form {
             Form::InMemory(received) if message.meta.body_bytes <= COPIED_BYTES => {
                 (received.delivery.encoded_len(), 0, None)
@@ -295,7 +305,10 @@ impl Layout {
             }
             _ => (0, message.encoded_bytes(), None),
         };
-        Self { bytes: field_bytes(lease_id.len() as u64) + copied as u64 + apart, apart, head }
+        let own = field_bytes(lease_id.len() as u64)
+            + if *fence > 0 { encoding::uint64::encoded_len(FENCE, fence) as u64 } else { 0 }
+            + if checkpoint.is_empty() { 0 } else { field_bytes(checkpoint.len() as u64) };
+        Self { bytes: own + copied as u64 + apart, apart, head }
     }
 }
 

@@ -69,6 +69,13 @@ impl GatewayService for Service {
         self.call(request, Api::publish).await
     }
 
+    async fn cancel_scheduled(
+        &self,
+        request: Request<CancelScheduledRequest>,
+    ) -> Reply<CancelScheduledResponse> {
+        self.call(request, Api::cancel_scheduled).await
+    }
+
     async fn declare_queue(
         &self,
         request: Request<DeclareQueueRequest>,

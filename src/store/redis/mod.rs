@@ -4,7 +4,7 @@
 mod connection;
 mod durability;
 mod layout;
-mod script;
+pub(super) mod script;
 mod tls_names;
 
 use std::{
@@ -97,10 +97,9 @@ impl RedisStore {
                 groups[usize::from(script::bucket(&op.fingerprint.key) % buckets)]
                     .push((op, reply));
             }
-            let scripts = groups
-                .into_iter()
-                .filter(|group| !group.is_empty())
-                .map(|group| self.run_script(scope, group));
+            let scripts = ((0..).zip(groups))
+                .filter(|(_, group)| !group.is_empty())
+                .map(|(bucket, group)| self.run_script(scope, bucket, group));
             futures::future::try_join_all(scripts).await?;
         }
         self.round_trips.observe(started.elapsed().as_secs_f64());
@@ -110,11 +109,13 @@ impl RedisStore {
     async fn run_script(
         &self,
         scope: &Scope,
+        bucket: u8,
         group: Vec<(&RecordOp, &mut RecordReply)>,
     ) -> Result<(), StoreError> {
         let (ops, slots): (Vec<_>, Vec<_>) = group.into_iter().unzip();
-        let packed: Vec<u8> = self.invoke(script::pack(&self.namespace, scope, &ops)).await?;
-        for ((op, slot), reply) in ops.iter().zip(slots).zip(script::unpack(&packed)) {
+        let call = script::pack(&self.namespace, scope, bucket, &ops);
+        let (fence, packed): (u64, Vec<u8>) = self.invoke(call).await?;
+        for ((op, slot), reply) in ops.iter().zip(slots).zip(script::unpack(fence, &packed)) {
             if reply == RecordReply::UnknownFormat {
                 let key = self.record_key(scope, &op.fingerprint.key);
                 if self.unknown_format_log.allows(&key) {
@@ -139,6 +140,11 @@ impl RedisStore {
 
     pub(super) fn record_key(&self, scope: &Scope, key: &KeyDigest) -> String {
         script::key_name(&self.namespace, scope, key)
+    }
+
+    /// The part in braces keeps one scope's keys in one Redis Cluster slot.
+    pub fn scope_key(&self, scope: &Scope, what: &str) -> String {
+        format!("{}:{{{}}}:v1:{what}", self.namespace, hex::encode(&scope.id[..16]))
     }
 
     /// Sends to another replica's inbox. False if no such replica is listening.

@@ -1,9 +1,7 @@
--- The rules of lease/record.rs, for a batch. Records are a stored format: see docs/formats.md.
--- KEYS are the records. Each ARGV but the last is a run of ops that share an action: that, and then
--- for each op the index of its key, its token and its body's digest. The last ARGV is how many of
--- the first KEYS are likely to exist. The result has one packed reply for each op.
+-- The rules of lease/record.rs. Records are a stored format: see docs/formats.md.
+-- This file, jobs.lua and batch.lua are joined into one script.
 
-local ACTION, OP, OP_BYTES, REPLY = '>c1I6I6I6', '>Hc8', 16, '>c1I6'
+local REPLY = '>c1I6'
 local DONE, OPEN, DONE_AND_CLAIMED = '\1D', '\1O', '\1H'
 -- Six bytes of each keep the commonest record within Redis's 16-byte allocation.
 local DONE_RECORD, DONE_BYTES = '>c2c6c6', 14
@@ -12,7 +10,7 @@ local NOBODY = string.rep('\0', 8)
 local MAX_NACK_BYTES = 256 * 8
 local OK, LATE = struct.pack(REPLY, 'O', 0), struct.pack(REPLY, 'L', 0)
 local BUSY, GONE = struct.pack(REPLY, 'B', 0), struct.pack(REPLY, 'G', 0)
-local UNKNOWN_FORMAT = struct.pack(REPLY, 'U', 0)
+local GRANTED, UNKNOWN_FORMAT = struct.pack(REPLY, 'N', 0), struct.pack(REPLY, 'U', 0)
 
 local call, pack, unpack_from = redis.call, struct.pack, struct.unpack
 local min, max, sub = math.min, math.max, string.sub
@@ -56,7 +54,7 @@ local function apply(record, action, token, body, first, second, third)
     local claims = action == 'C' or action == 'P'
     local done = done_reply(sub(nacked, 1, 6), sub(nacked, 7), token, body)
     if claimed and not mine then return (claims or action == 'T') and BUSY or done end
-    local keeps_claim = claims or action == 'E' or (action == 'R' and pinned_until > now)
+    local keeps_claim = claims or action == 'E' or action == 'L' or (action == 'R' and pinned_until > now)
     if not (mine and keeps_claim) then return done, DONE .. nacked, nacks_until end
   end
 
@@ -65,6 +63,7 @@ local function apply(record, action, token, body, first, second, third)
     if claimed and not mine then return BUSY end
     if not mine then
       holder, claimed_until, pinned_until, length, hold_until = token, now, now, second, now + third
+      reply = GRANTED
     end
     local wanted = min(now + first, hold_until)
     claimed_until = max(claimed_until, wanted)
@@ -82,6 +81,8 @@ local function apply(record, action, token, body, first, second, third)
     claimed_until = max(claimed_until, min(now + (second == 1 and first or length), hold_until))
     pinned_until = claimed_until
     reply = pack(REPLY, 'S', claimed_until - now)
+  elseif action == 'L' then -- look
+    return mine and pack(REPLY, 'S', claimed_until - now) or GONE
   elseif action == 'N' then -- nack: how long to remember it
     if mine then claimed_until = 0 end
     if not was_nacked then nacked = (nacked .. token):sub(-MAX_NACK_BYTES) end
@@ -94,78 +95,3 @@ local function apply(record, action, token, body, first, second, third)
   local open = pack(OPEN_RECORD, kind, holder, claimed_until, pinned_until, length, hold_until, nacks_until)
   return reply, open .. nacked, max(claimed_until, nacks_until)
 end
-
--- Records that expire together are written together, where the server and its ACL allow MSETEX.
-local known, allowed = pcall(redis.acl_check_cmd, 'MSETEX', '1', KEYS[1], '')
-local writes, filled, writes_expire = {}, 0, 0
-
-local function flush()
-  if filled == 0 then return end
-  local expiry = string.format('%.0f', writes_expire)
-  if known and allowed then
-    writes[filled + 1], writes[filled + 2] = 'PXAT', expiry
-    call('MSETEX', filled / 2, unpack(writes, 1, filled + 2))
-  else
-    for at = 1, filled, 2 do call('SET', writes[at], writes[at + 1], 'PXAT', expiry) end
-  end
-  filled = 0
-end
-
--- MGET takes a key of another type for an absent one, so only EXISTS proves that a key is free.
--- Such a key is read as an empty record, which is no known format. Most batches look at each key once.
-local function read_records(keys, likely)
-  local count, found = #keys, 0
-  if likely < count and call('EXISTS', unpack(keys, likely + 1)) == 0 then count = likely end
-  if count == 0 then return {} end
-  local records = call('MGET', unpack(keys, 1, count))
-  for index = 1, count do
-    if records[index] then found = found + 1 end
-  end
-  if found < count and call('EXISTS', unpack(keys, 1, count)) > found then
-    for index = 1, count do
-      if not records[index] and call('EXISTS', keys[index]) == 1 then records[index] = '' end
-    end
-  end
-  return records
-end
-
-local keys, replies, answered = KEYS, {}, 0
-local records = read_records(keys, tonumber(ARGV[#ARGV]))
-for run = 1, #ARGV - 1 do
-  local ops = ARGV[run]
-  local action, first, second, third, start = unpack_from(ACTION, ops)
-  local new_claim, new_claim_expires
-  for at = start, #ops, OP_BYTES do
-    local index, token = unpack_from(OP, ops, at)
-    local record, reply, value, expiry = records[index], OK
-
-    -- Nearly every op takes one of two short cuts: a claim of a free key differs from the last only
-    -- in its token, and a holder's ack need not read the rest of its record.
-    if new_claim and not record then
-      value, expiry = OPEN .. token .. new_claim, new_claim_expires
-    elseif (action == 'A' or action == 'K') and record and #record == OPEN_BYTES then
-      local kind, holder, claimed_until = unpack_from('>c2c8I6', record)
-      if kind == OPEN and holder == token and claimed_until > now then
-        value, expiry = DONE .. sub(ops, at + 4, at + 15), now + first
-      end
-    end
-    if not value then
-      reply, value, expiry = apply(record, action, token, sub(ops, at + 10, at + 15), first, second, third)
-      if action == 'C' and not record then new_claim, new_claim_expires = sub(value, 11), expiry end
-    end
-
-    answered = answered + 1
-    replies[answered] = reply
-    if value and expiry > now then
-      if expiry ~= writes_expire then flush() end
-      writes[filled + 1], writes[filled + 2] = keys[index], value
-      records[index], filled, writes_expire = value, filled + 2, expiry
-    elseif value then
-      flush()
-      call('DEL', keys[index])
-      records[index] = false
-    end
-  end
-end
-flush()
-return table.concat(replies)

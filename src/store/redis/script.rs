@@ -1,4 +1,4 @@
-//! Key names, and the packing of ops and replies for `records.lua`.
+//! Key names, and the packing of ops and replies for `batch.lua`.
 
 use std::{sync::LazyLock, time::Duration};
 
@@ -7,16 +7,23 @@ use bytes::{Buf, BufMut};
 use redis::ScriptInvocation;
 use rustc_hash::FxHashMap;
 
-use crate::lease::{Fingerprint, KeyDigest, RecordAction, RecordOp, RecordReply, Scope};
+use crate::lease::{
+    Fingerprint, JobChange, KeyDigest, RecordAction, RecordOp, RecordReply, Scope,
+    checkpoint_digest,
+};
 
-static RECORDS: LazyLock<redis::Script> =
-    LazyLock::new(|| redis::Script::new(include_str!("records.lua")));
+static RECORDS: LazyLock<redis::Script> = LazyLock::new(|| with_rules(include_str!("batch.lua")));
 
 /// A queue's records fall into this many Redis Cluster slots: enough to spread a busy queue, and
 /// few enough that a batch stays a few scripts.
-pub(super) const BUCKETS: u8 = 4;
+pub(in crate::store) const BUCKETS: u8 = 4;
 const MILLIS_BYTES: usize = 6;
 const BODY_DIGEST_BYTES: usize = 6;
+
+/// A script that can call the functions for records and jobs.
+pub(in crate::store) fn with_rules(script: &str) -> redis::Script {
+    redis::Script::new(&[include_str!("records.lua"), include_str!("jobs.lua"), script].concat())
+}
 
 pub(super) fn bucket(key: &KeyDigest) -> u8 {
     key[0] % BUCKETS
@@ -25,23 +32,49 @@ pub(super) fn bucket(key: &KeyDigest) -> u8 {
 /// The digest is taken again under the queue's scope, so that no lease ID, however made, reaches
 /// another queue's record.
 pub(super) fn key_name(namespace: &str, scope: &Scope, key: &KeyDigest) -> String {
-    let mut name = String::with_capacity(namespace.len() + 24);
-    name.push_str(namespace);
-    name.push_str(":{");
-    let [first, second, ..] = scope.id;
-    URL_SAFE_NO_PAD.encode_string([first, second & 0xC0 | bucket(key) << 4], &mut name);
-    name.pop();
-    name.push('}');
+    let mut name = slot_prefix(namespace, scope, bucket(key));
     URL_SAFE_NO_PAD.encode_string(scope.digest::<12>(key), &mut name);
     name
 }
 
-pub(super) fn pack(namespace: &str, scope: &Scope, ops: &[&RecordOp]) -> ScriptInvocation<'static> {
+fn slot_prefix(namespace: &str, scope: &Scope, bucket: u8) -> String {
+    let mut name = String::with_capacity(namespace.len() + 24);
+    name.push_str(namespace);
+    name.push_str(":{");
+    let [first, second, ..] = scope.id;
+    URL_SAFE_NO_PAD.encode_string([first, second & 0xC0 | bucket << 4], &mut name);
+    name.pop();
+    name.push('}');
+    name
+}
+
+/// The index of a bucket's records that have unpublished follow-ups.
+pub(in crate::store) fn follow_ups_index(namespace: &str, scope: &Scope, bucket: u8) -> String {
+    slot_prefix(namespace, scope, bucket) + &suffix("follow-ups", scope)
+}
+
+pub(in crate::store) fn fence_key(namespace: &str, scope: &Scope, bucket: u8) -> String {
+    slot_prefix(namespace, scope, bucket) + &suffix("fence", scope)
+}
+
+fn suffix(what: &str, scope: &Scope) -> String {
+    format!(":v1:{what}:{}", hex::encode(&scope.id[..16]))
+}
+
+/// The fence comes from `bucket`, which must be that of the ops if the store has slots.
+pub(super) fn pack(
+    namespace: &str,
+    scope: &Scope,
+    bucket: u8,
+    ops: &[&RecordOp],
+) -> ScriptInvocation<'static> {
     let mut call = RECORDS.prepare_invoke();
     let mut indexes = FxHashMap::with_capacity_and_hasher(ops.len(), Default::default());
-    let mut likely_to_exist = 0;
-    for run in ops.chunk_by(|one, next| one.action == next.action) {
+    let (mut likely_to_exist, mut runs) = (0, Vec::new());
+    for run in ops.chunk_by(|one, next| one.action == next.action && one.job == next.job) {
         let mut packed = pack_action(run[0].action);
+        let change = run[0].job.as_deref().map(pack_change);
+        packed.put_u8(change.as_ref().map_or(b'-', |(code, _)| *code));
         for RecordOp { fingerprint, token, .. } in run {
             let next = indexes.len() as u16 + 1;
             packed.put_u16(*indexes.entry(fingerprint.key).or_insert_with(|| {
@@ -51,23 +84,38 @@ pub(super) fn pack(namespace: &str, scope: &Scope, ops: &[&RecordOp]) -> ScriptI
             packed.put_u64(*token);
             packed.put_uint(fingerprint.body, BODY_DIGEST_BYTES);
         }
-        call.arg(packed);
+        runs.push(packed);
+        runs.extend(change.into_iter().flat_map(|(_, values)| values));
         if !matches!(run[0].action, RecordAction::Claim { .. } | RecordAction::ClaimAndAck { .. }) {
             likely_to_exist = indexes.len();
         }
     }
-    call.arg(likely_to_exist);
+    call.key(fence_key(namespace, scope, bucket));
+    call.arg(suffix("follow-ups", scope)).arg(likely_to_exist).arg(runs);
     call
 }
 
-/// A batch with a key in each bucket. It only reads, since it extends a claim that nobody has.
+fn pack_change(change: &JobChange) -> (u8, [Vec<u8>; 2]) {
+    match change {
+        JobChange::Progress { checkpoint, outcome, is_parked } => {
+            let with_digest = |data: &[u8]| [&checkpoint_digest(data).to_be_bytes(), data].concat();
+            let checkpoint = checkpoint.as_deref().map(with_digest).unwrap_or_default();
+            (if *is_parked { b'Q' } else { b'P' }, [checkpoint, outcome.to_vec()])
+        }
+        JobChange::Commit { follow_ups, sweep_after } => {
+            (b'C', [follow_ups.to_vec(), sweep_after.as_millis().to_string().into()])
+        }
+        JobChange::Published { remaining } => (b'F', [remaining.to_vec(), Vec::new()]),
+    }
+}
+
+/// A batch with a key in each bucket. It only reads.
 pub(super) fn across_slots(namespace: &str) -> ScriptInvocation<'static> {
-    let ops: [RecordOp; BUCKETS as usize] = std::array::from_fn(|bucket| RecordOp {
-        fingerprint: Fingerprint { key: [bucket as u8; 12], body: 0 },
-        token: 0,
-        action: RecordAction::Extend { by: None },
+    let ops: [RecordOp; BUCKETS as usize] = std::array::from_fn(|bucket| {
+        let fingerprint = Fingerprint { key: [bucket as u8; 12], body: 0 };
+        RecordOp::new(fingerprint, 0, RecordAction::Look)
     });
-    pack(namespace, &Scope::new("", ""), &ops.each_ref())
+    pack(namespace, &Scope::new("", ""), 0, &ops.each_ref())
 }
 
 fn pack_action(action: RecordAction) -> Vec<u8> {
@@ -83,6 +131,7 @@ fn pack_action(action: RecordAction) -> Vec<u8> {
         RecordAction::Extend { by } => (b'E', [by.map_or(0, millis), by.is_some().into(), 0]),
         RecordAction::Nack { remember } => (b'N', [millis(remember), 0, 0]),
         RecordAction::Release => (b'R', [0; 3]),
+        RecordAction::Look => (b'L', [0; 3]),
     };
     let mut packed = vec![code];
     for number in numbers {
@@ -91,10 +140,14 @@ fn pack_action(action: RecordAction) -> Vec<u8> {
     packed
 }
 
-pub(super) fn unpack(packed: &[u8]) -> impl Iterator<Item = RecordReply> {
-    packed.chunks_exact(1 + MILLIS_BYTES).map(|mut reply| {
+pub(super) fn unpack(fence: u64, packed: &[u8]) -> impl Iterator<Item = RecordReply> {
+    packed.chunks_exact(1 + MILLIS_BYTES).map(move |mut reply| {
         match (reply.get_u8(), reply.get_uint(MILLIS_BYTES)) {
             (b'O', _) => RecordReply::Ok,
+            (b'N', bytes) => RecordReply::Granted { fence, checkpoint_bytes: bytes as u32 },
+            (b'A', _) => RecordReply::Progressed,
+            (b'R', _) => RecordReply::Recorded,
+            (b'P', mine) => RecordReply::Publishing { mine: mine == 1 },
             (b'S', millis) => RecordReply::Left(Duration::from_millis(millis)),
             (b'L', _) => RecordReply::Late,
             (b'B', _) => RecordReply::Busy,

@@ -192,7 +192,7 @@ fn oldest_arrival<M>(table: &Table<M>) -> Option<Time> {
 
 /// When all must go back, before the broker's consumer timeout closes the channel.
 pub(super) fn overdue_at<M>(table: &Table<M>, cx: &Context<M>) -> Option<Time> {
-    oldest_arrival(table).map(|arrived| arrived + cx.policy.max_hold)
+    oldest_arrival(table).map(|arrived| arrived + cx.policy.longest_unleased(&cx.timers))
 }
 
 /// Another session may take the free space first, so each try waits longer than the last.

@@ -151,6 +151,7 @@ impl List {
         let (entry_bytes, check): (_, LengthCheck) = match field.name() {
             "publications" => (PUBLICATION_BYTES, |length| batch_size("publications", length)),
             "lease_ids" => (ENTRY_BYTES, |length| batch_size("lease_ids", length)),
+            "message_ids" => (4 * ENTRY_BYTES, |length| batch_size("message_ids", length)),
             "bindings" => (BINDING_BYTES, |length| at_most("bindings", length, MAX_BINDINGS)),
             "delays" => (ENTRY_BYTES, |length| at_most("retry.delays", length, MAX_RETRY_DELAYS)),
             _ if is_map => (2 * ENTRY_BYTES, |_| Ok(())),

@@ -1,0 +1,103 @@
+//! Runs the rules of `lease::timers` against the broker and the store. Nothing is declared or read
+//! until some replica has used the timers.
+
+mod acks;
+mod io;
+mod moves;
+mod notes;
+mod reader;
+mod sweeper;
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::{
+    sync::{Mutex, watch},
+    time::Instant,
+};
+
+pub use self::{
+    acks::ack_with_follow_ups,
+    io::{Io, Item},
+    notes::{count_notes, detached_leases, queues_with_detached_leases},
+};
+pub(super) use self::{
+    acks::{StreamAcks, start_ack},
+    io::park,
+};
+use super::{Gateway, Queue};
+use crate::{
+    broker::names,
+    config::Config,
+    error::Error,
+    lease::{DeadLetterMode, DedupKey, Policy, Scope},
+};
+
+/// After the broker has refused the timer queue, it is not asked again for this long.
+const REFUSED_FOR: Duration = Duration::from_secs(5);
+
+pub struct Timers {
+    /// The timer queue, with the policy that it is read by.
+    pub queue: Queue,
+    /// The last try at preparing that queue.
+    prepared: Mutex<Option<(Result<(), Error>, Instant)>>,
+    /// The queue exists, so this replica reads it.
+    in_use: watch::Sender<bool>,
+    announced: notes::Announced,
+}
+
+impl Timers {
+    pub(super) fn new(config: &Config) -> Self {
+        let name = names::timer_queue(&config.namespace);
+        let (dedup_key, dead_letter) = (DedupKey::None, DeadLetterMode::Queue);
+        let policy = Arc::new(Policy { dedup_key, dead_letter, ..Policy::default() });
+        Self {
+            queue: Queue { scope: Scope::new(config.vhost(), &name), name, policy },
+            prepared: Mutex::default(),
+            in_use: watch::Sender::new(false),
+            announced: notes::Announced::default(),
+        }
+    }
+
+    pub fn is_in_use(&self) -> bool {
+        *self.in_use.borrow()
+    }
+
+    fn start_reading(&self) {
+        self.in_use.send_if_modified(|in_use| !std::mem::replace(in_use, true));
+    }
+}
+
+pub(super) fn start(gateway: &Arc<Gateway>) {
+    gateway.lifecycle.tasks.spawn(reader::run(gateway.clone()));
+    gateway.lifecycle.spawn(sweeper::find_timer_queue(gateway.clone()));
+    gateway.lifecycle.spawn(sweeper::run(gateway.clone()));
+}
+
+/// Makes sure that the timer queue exists, and that the replicas read it.
+pub async fn prepare(gateway: &Gateway) -> Result<(), Error> {
+    let (timers, name) = (&gateway.timers, &gateway.timers.queue.name);
+    let mut prepared = timers.prepared.lock().await;
+    match &*prepared {
+        Some((Ok(()), _)) => return Ok(()),
+        Some((Err(Error::Unavailable(_)), _)) | None => {}
+        Some((refused, at)) if at.elapsed() < REFUSED_FOR => return refused.clone(),
+        Some(_) => {}
+    }
+    let result = gateway.broker.prepare_timer_queue(name).await.map_err(|why| match why {
+        Error::Denied(why) => Error::Denied(format!(
+            "timers need the configure and read permissions on '{name}' and on the queues whose \
+             names start with it: {why}"
+        )),
+        other => other,
+    });
+    if result.is_ok() {
+        timers.start_reading();
+        notes::announce(gateway, name).await.ok();
+    }
+    prepared.insert((result, Instant::now())).0.clone()
+}
+
+/// For a queue that is seen to have unpublished follow-ups, so that some replica sweeps it.
+pub(super) async fn announce_follow_ups(gateway: &Gateway, queue: &str) {
+    notes::announce(gateway, queue).await.ok();
+}
