@@ -163,13 +163,13 @@ pub async fn lease(job: &Job, tally: &Tally<'_>) -> Result<()> {
 pub async fn publish(job: &Job, tally: &Tally<'_>) -> Result<()> {
     let client = connect(job).await?;
     let publication = |number| Publication {
-        exchange: String::new(),
         routing_key: job.queue.clone(),
         message: Some(AmqpMessage {
             body: job.body(number).into(),
             message_id: job.message_id(number),
             ..Default::default()
         }),
+        ..Default::default()
     };
     let call = async |numbers: Vec<u64>| {
         let publications = numbers.into_iter().map(publication).collect();

@@ -194,3 +194,17 @@ tests:
           - exp_labels: { queue: events, severity: critical }
             exp_annotations:
               summary: "events may be out of order."
+
+  - name: follow-ups that stay unpublished fire
+    interval: 1m
+    input_series:
+      - series: 'ackgate_unpublished_follow_ups{queue="charge", instance="a"}'
+        values: 2 2 0 2+0x10
+    alert_rule_test:
+      - { eval_time: 6m, alertname: AckgateFollowUpsUnpublished, exp_alerts: [] }
+      - eval_time: 8m
+        alertname: AckgateFollowUpsUnpublished
+        exp_alerts:
+          - exp_labels: { queue: charge, severity: critical }
+            exp_annotations:
+              summary: "The broker does not take the follow-ups of charge."

@@ -86,3 +86,10 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.queue }} has new dead letters."
+
+      - alert: AckgateFollowUpsUnpublished
+        expr: max by (job, queue) (ackgate_unpublished_follow_ups) > 0
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "The broker does not take the follow-ups of {{ $labels.queue }}."

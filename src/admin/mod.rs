@@ -75,7 +75,9 @@ impl Admin {
         if queue.is_empty() {
             let (reports, _) = self.ask_all(Question::Status(Default::default())).await;
             let known = reports.iter().flat_map(|report| &report.queues);
-            candidates.extend(known.filter_map(|status| self.queue(&status.queue).ok()));
+            let names = known.map(|status| status.queue.clone());
+            let names = names.chain(detached::queues(gateway, None).await);
+            candidates.extend(names.filter_map(|name| self.queue(&name).ok()));
         } else {
             candidates.push(self.queue(&queue)?);
         }

@@ -99,11 +99,12 @@ pub(super) fn to_error(error: &lapin::Error, queue: &str, vhost: &str) -> Error 
     }
 }
 
-pub(super) async fn within<T>(
+/// An `async fn` would hold `work` twice, and nested ones then overflow a thread's stack.
+pub(super) fn within<T>(
     limit: Duration,
     work: impl Future<Output = Result<T, Error>>,
-) -> Result<T, Error> {
+) -> impl Future<Output = Result<T, Error>> {
     let silence =
-        |_| unavailable(format_args!("no answer in {}", humantime::format_duration(limit)));
-    tokio::time::timeout(limit, work).await.map_err(silence)?
+        move |_| unavailable(format_args!("no answer in {}", humantime::format_duration(limit)));
+    futures::FutureExt::map(tokio::time::timeout(limit, work), move |done| done.map_err(silence)?)
 }

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::proto::NackAction;
 
-pub(super) const DEFERRAL: Duration = Duration::from_secs(1);
+const DEFERRAL: Duration = Duration::from_secs(1);
 /// A client's own delay is at least this, so that a message cannot loop at full speed.
 pub const SHORTEST_DELAY: Duration = Duration::from_millis(100);
 /// A quorum queue drops a message at its delivery limit, which a policy can set far below the

@@ -135,7 +135,7 @@ impl Records {
 
     fn apply(&mut self, key: KeyDigest, op: &RecordOp, now: Time) -> RecordReply {
         if let Some(mut done) = self.done_record(&key, now) {
-            return done.apply(op, now);
+            return Job::default().apply(&mut done, op, now);
         }
         let mut record = self.open.remove(&key).unwrap_or_default();
         let reply = match op.job.is_none() && self.jobs.is_empty() {

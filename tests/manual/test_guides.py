@@ -61,8 +61,8 @@ def test_retries(start_python, vhost, webhook):
     }
     assert reasons == {b"400": "rejected", b"503 503 503": "attempts_exhausted"}
     worker.wait_for(lambda: requests == expected, "every attempt")
-    # Only the Retry-After of 3 s rounds up to this delay.
-    assert vhost.exists("webhooks.retry.5s")
+    # Only the Retry-After of 3 s has no retry queue of its own.
+    assert vhost.exists("ackgate.timers")
 
 
 def test_deduplication_by_id(start_python, vhost, client):

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from harness.api import ids, pb
+from harness.api import ids, pb, publication
 from harness.process import tool
 from harness.waiting import WAIT_TIMEOUT, eventually
 from operating.support import UNSAFE_TEXT, Commands, reject
@@ -205,3 +205,29 @@ def test_blocked_keys_are_shown_and_unblocked(vhost, orders, start_gateway, visi
     assert ids(stream.drain(1)) == ["second"]
     sees(keys, "No key is blocked.")
     assert page.evaluate("window.hacked") is None
+
+
+def test_a_scheduled_message_is_found_and_called_off(orders, gateway, visit):
+    names = [*(f"m{number}" for number in range(11)), UNSAFE_TEXT]
+    gateway.client.publish(*(publication(orders, message_id=name, delay=7300) for name in names))
+    page = visit(gateway)
+    scheduled = page.get_by_role("region", name="Scheduled messages")
+    sees(scheduled, "The first 10 of 12 messages.")
+
+    scheduled.get_by_label("Message ID").fill("m7")
+    click(scheduled, "Find")
+    eventually(lambda: scheduled.get_by_role("row").count() == 2, "one match")
+    sees(scheduled, "in 2 h")
+    click(scheduled, "Call off m7")
+    click(page.get_by_role("dialog"), "Call off")
+
+    sees(scheduled, "Nothing matches.")
+    assert Commands("--gateway", gateway.address)("scheduled", "count").strip() == "11"
+
+
+def test_a_long_job_is_marked_as_detached(vhost, orders, start_gateway, visit):
+    gateway = start_gateway(defaults={"max_hold": "1d"}, timers={"detach": "1s"})
+    vhost.publish(orders, message_id="job")
+    gateway.client.lease_one(orders, lease_duration=600)
+
+    sees(visit(gateway).get_by_role("region", name="Oldest leases"), "detached")

@@ -80,9 +80,11 @@ impl Simulation {
         let Some(key) = fingerprint.map(|it| it.key) else { return };
         let winner = match self.store.records.get(&key) {
             Some(Record::Done { token, .. } | Record::DoneAndClaimed { token, .. }) => Some(*token),
-            _ => self.store.jobs.get(&key).and_then(|job| {
-                Some(FollowUps::decode(job.follow_ups()?).unwrap().lease?.token)
-            }),
+            _ => {
+                self.store.jobs.get(&key).and_then(|job| {
+                    Some(FollowUps::decode(job.follow_ups()?).unwrap().lease?.token)
+                })
+            }
         };
         let is_right = winner == Some(token) || !self.history.remembers(Time::ZERO);
         self.check(is_right, format_args!("lease {lease} lost, and its follow-up was published"));
@@ -93,7 +95,8 @@ impl Simulation {
             let has_won = lease.id.fingerprint.is_some_and(|it| {
                 matches!(self.store.records.get(&it.key), Some(Record::Done { token, .. }) if *token == lease.id.token)
             });
-            let lost = self.follow_ups_of(index).find(|it| self.history.outgoing[*it].arrivals == 0);
+            let lost =
+                self.follow_ups_of(index).find(|it| self.history.outgoing[*it].arrivals == 0);
             let is_right = lost.is_none() || !(has_won || lease.has_published);
             self.check(is_right, format_args!("follow-up {lost:?} of lease {index} was lost"));
         }

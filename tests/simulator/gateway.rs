@@ -5,8 +5,8 @@ use std::{sync::Arc, time::Duration};
 use ackgate::{
     error::Error,
     lease::{
-        ConsumerOptions, Effect, Event, FreeSpace, HoldBacks, MessageEvent, RecordReply, Session, Time,
-        order::LinkRequest,
+        ConsumerOptions, Effect, Event, FreeSpace, HoldBacks, MessageEvent, RecordReply, Session,
+        Time, order::LinkRequest,
     },
     proto::StreamState,
 };

@@ -154,7 +154,8 @@ impl Simulation {
             | (RecordAction::Release, RecordReply::Ok | RecordReply::Progressed) => {
                 if let Some(&lease) = self.history.by_token.get(&op.token) {
                     let lease = &mut self.history.leases[lease];
-                    lease.over |= !matches!(reply, RecordReply::Ok | RecordReply::Progressed) || !lease.is_in_time(self.now);
+                    lease.over |= !matches!(reply, RecordReply::Ok | RecordReply::Progressed)
+                        || !lease.is_in_time(self.now);
                 }
             }
             (RecordAction::Claim { pin, .. }, RecordReply::Ok | RecordReply::Granted { .. }) => {

@@ -15,7 +15,8 @@ impl Simulation {
     /// It is the time of saving, so a later one is larger. Progress would excuse a killer for ever.
     pub fn new_checkpoint(&mut self, lease: usize) -> Bytes {
         let behaviour = self.history.messages[self.message_of(lease)].behaviour;
-        let is_first_body = self.history.leases[lease].id.fingerprint.is_some_and(|it| it.body == 0);
+        let is_first_body =
+            self.history.leases[lease].id.fingerprint.is_some_and(|it| it.body == 0);
         let saves = !matches!(behaviour, Behaviour::KillsItsWorker | Behaviour::Discarded);
         match self.scenario.long_jobs && saves && is_first_body {
             true => Bytes::copy_from_slice(&(self.now.as_nanos() as u64).to_be_bytes()),
@@ -35,10 +36,18 @@ impl Simulation {
             let last = self.history.checkpoints.entry(fingerprint.unwrap().key).or_default();
             *last = saved.max(*last);
         }
-        if let LeaseAction::Nack(Nack { action: NackAction::Discard | NackAction::Reject, .. }) =
-            call.action
-        {
-            self.history.messages[message].not_before = Time::MAX;
+        let known = &mut self.history.messages[message];
+        match call.action {
+            LeaseAction::Nack(Nack {
+                action: NackAction::Discard | NackAction::Reject, ..
+            }) => {
+                known.not_before = Time::MAX;
+            }
+            LeaseAction::Nack(Nack { delay: Some(delay), .. }) => {
+                (known.not_before, known.snoozed_until) =
+                    (call.sent + delay, Some(call.sent + delay));
+            }
+            _ => {}
         }
     }
 
@@ -62,7 +71,10 @@ impl Simulation {
         let got = hand_out.checkpoint.clone().try_get_u64().unwrap_or(0);
         let was_saved_since = u128::from(saved) + seconds(1).as_nanos() > granted.as_nanos()
             && !self.scenario.has_no_faults();
-        self.check(got >= least || fingerprint.body != 0 || was_saved_since, "a checkpoint was lost");
+        self.check(
+            got >= least || fingerprint.body != 0 || was_saved_since,
+            "a checkpoint was lost",
+        );
 
         let fences = self.history.fences.entry(fingerprint.key).or_default();
         fences.insert(granted, hand_out.fence);

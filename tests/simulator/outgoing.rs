@@ -37,10 +37,16 @@ impl Simulation {
     pub fn arrives(&mut self, index: usize) {
         self.history.outgoing[index].arrivals += 1;
         let Outgoing { due, arrivals, forbidden, follows, .. } = self.history.outgoing[index];
-        self.check(due.is_none_or(|due| due <= self.now), format_args!("outgoing {index} is early"));
+        self.check(
+            due.is_none_or(|due| due <= self.now),
+            format_args!("outgoing {index} is early"),
+        );
         if self.scenario.has_no_faults() {
             let in_time = due.is_none_or(|due| self.now < due + seconds(1));
-            self.check(in_time && arrivals == 1, format_args!("outgoing {index} is late, or twice"));
+            self.check(
+                in_time && arrivals == 1,
+                format_args!("outgoing {index} is late, or twice"),
+            );
         }
         if let Some((why, _)) = forbidden.filter(|(_, since)| self.history.remembers(*since)) {
             self.check(false, format_args!("outgoing {index} was published, though {why}"));

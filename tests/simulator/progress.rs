@@ -31,9 +31,12 @@ impl Simulation {
         self.check_surplus();
         self.check(self.now < TIME_LIMIT, "promise 6: some message or session never ended");
         let unacked = self.broker.channels.iter().any(|channel| !channel.unacked.is_empty());
-        let empty = self.broker.ready.is_empty() && self.broker.retrying == 0 && !unacked
- && self.timer_queue.is_empty() && self.store.jobs.values().all(|job| job.follow_ups().is_none())
- && !self.has_running_tasks();
+        let empty = self.broker.ready.is_empty()
+            && self.broker.retrying == 0
+            && !unacked
+            && self.timer_queue.is_empty()
+            && self.store.jobs.values().all(|job| job.follow_ups().is_none())
+            && !self.has_running_tasks();
         if empty && self.history.closing {
             self.check_end();
         } else if self.now > self.scenario.last_publication() {
@@ -192,10 +195,10 @@ impl Simulation {
         }
         self.history.finished = self.live_drivers().is_empty();
         if self.history.finished {
- self.check_nothing_is_lost();
- self.check_scheduled_at_end();
- self.check_follow_ups_at_end();
- }
+            self.check_nothing_is_lost();
+            self.check_scheduled_at_end();
+            self.check_follow_ups_at_end();
+        }
         let most = self.scenario.policy.retry.max_attempts;
         let at_most_once =
             self.drivers.iter().any(|it| it.stream.as_ref().is_some_and(|it| it.options.auto_ack));

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use ackgate::{
     lease::{
-        ConsumerId, ConsumerOptions, DeadLetterMode, DeadReason, Destination, HandOut, KeyDigest, LeaseAction,
-        LeaseId, LeaseOutcome, MessageMeta, OnConflict, Republish, Time,
+        ConsumerId, ConsumerOptions, DeadLetterMode, DeadReason, Destination, HandOut, KeyDigest,
+        LeaseAction, LeaseId, LeaseOutcome, MessageMeta, OnConflict, Republish, Time,
     },
     proto::{Outcome, RevokeReason},
 };

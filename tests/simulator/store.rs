@@ -90,7 +90,10 @@ impl Simulation {
             let is_saved = job.checkpoint() != before && !job.checkpoint().is_empty();
             let is_holder = holders.get(&key) == Some(&op.token);
             self.check(is_holder || !is_saved, "a lease that was replaced saved a checkpoint");
-            self.trace(format_args!("store {:?} {:?} {} -> {reply:?}", op.action, op.job, op.token));
+            self.trace(format_args!(
+                "store {:?} {:?} {} -> {reply:?}",
+                op.action, op.job, op.token
+            ));
             self.record_op(gateway, op, reply);
             reply
         };

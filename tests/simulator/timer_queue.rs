@@ -166,11 +166,11 @@ impl Simulation {
             let (timer, meta) = (message.timer.clone(), message.meta);
             let due = timer.as_ref().map_or(Time::ZERO, Timer::due);
             reader.held.arrived(reader.last_tag, due, Arrival { timer, meta, message }, self.now);
-            self.wake_reader(channel);
+            self.wake_timer_reader(channel);
         }
     }
 
-    fn wake_reader(&mut self, channel: usize) {
+    fn wake_timer_reader(&mut self, channel: usize) {
         let Some(reader) = self.timer_queue.readers.get_mut(&channel) else { return };
         let Some(at) = reader.held.next_wake().map(|at| at.max(self.now + millis(1))) else {
             return;
@@ -196,9 +196,9 @@ impl Simulation {
                     assert!(reader.unacked.remove(&tag).is_some(), "promise 5: {ack:?}");
                     reader.unacked.retain(|earlier, _| !multiple || *earlier > tag);
                 }
-                sim.wake_reader(channel);
+                sim.wake_timer_reader(channel);
             });
         }
-        self.wake_reader(channel);
+        self.wake_timer_reader(channel);
     }
 }

@@ -61,9 +61,7 @@ impl Simulation {
 
     fn snooze(&mut self, lease: usize, message: usize) -> LeaseAction {
         let delay = millis(pick(&mut self.rng, &[150, 1000, 1400, 4700]));
-        let known = &mut self.history.messages[message];
-        known.snoozes += 1;
-        (known.not_before, known.snoozed_until) = (self.now + delay, Some(self.now + delay));
+        self.history.messages[message].snoozes += 1;
         let (delay, checkpoint) = (Some(delay), self.new_checkpoint(lease));
         LeaseAction::Nack(Nack { delay, checkpoint, ..Nack::new(NackAction::Snooze) })
     }
@@ -92,7 +90,9 @@ impl Simulation {
             }
             Behaviour::FailsOnce if queued.meta.failures == 0 => nack(NackAction::Retry),
             Behaviour::FailsAlways => nack(NackAction::Retry),
-            Behaviour::Snoozes if snoozes < self.scenario.policy.retry.max_attempts => self.snooze(lease, queued.message),
+            Behaviour::Snoozes if snoozes < self.scenario.policy.retry.max_attempts => {
+                self.snooze(lease, queued.message)
+            }
             Behaviour::Rejected => nack(NackAction::Reject),
             Behaviour::Discarded => nack(NackAction::Discard),
             _ => LeaseAction::Ack,

@@ -49,7 +49,11 @@ async fn it_answers_as_the_record_does(records: Records) {
             let record = model.entry(op.fingerprint.key).or_default();
             let before = record.clone();
             let expected = in_whole_hours(record.apply(op, now));
-            assert_eq!(in_whole_hours(reply).with_fence(0), expected, "{op:?} at {now:?} on {before:?}");
+            assert_eq!(
+                in_whole_hours(reply).with_fence(0),
+                expected,
+                "{op:?} at {now:?} on {before:?}"
+            );
             kinds.insert(discriminant(&reply));
         }
         pause().await;

@@ -11,10 +11,10 @@ use redis::Commands;
 use crate::{ACK, HOUR, NACK, Records, TAKE, claim, op, redis_url};
 
 const HOUR_MILLIS: u64 = 3_600_000;
-const TOKEN: u64 = 0x1112_1314_1516_1718;
+pub const TOKEN: u64 = 0x1112_1314_1516_1718;
 const DONE: &[u8] = b"\x01D\x13\x14\x15\x16\x17\x18\x86\xcb\xc2\xe4\x8f\x11";
 
-fn order(token: u64, action: RecordAction) -> RecordOp {
+pub fn order(token: u64, action: RecordAction) -> RecordOp {
     RecordOp {
         fingerprint: Key("order-42".to_owned()).fingerprint(br#"{"total":7}"#),
         token,
@@ -24,13 +24,13 @@ fn order(token: u64, action: RecordAction) -> RecordOp {
 }
 
 /// With a connection of the test's own, and the name of the order's record.
-async fn open() -> (Records, redis::Connection, String) {
+pub async fn open() -> (Records, redis::Connection, String) {
     let records = Records::in_redis().await;
     let name = format!("{}:{{fO}}hokebU3k5jukxJY4", records.namespace);
     (records, redis::Client::open(redis_url()).unwrap().get_connection().unwrap(), name)
 }
 
-fn hours(millis: u64) -> u64 {
+pub fn hours(millis: u64) -> u64 {
     millis.div_ceil(HOUR_MILLIS)
 }
 

@@ -7,7 +7,9 @@ use std::{
 };
 
 use ackgate::{
-    lease::{Job, JobChange, ParkedCheck, ParkedState, Record, RecordAction, RecordOp, RecordReply},
+    lease::{
+        Job, JobChange, ParkedCheck, ParkedState, Record, RecordAction, RecordOp, RecordReply,
+    },
     store::{CheckParked, LoadCheckpoint, LoadFollowUps, SweepFollowUps},
 };
 use bytes::Bytes;

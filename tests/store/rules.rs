@@ -57,7 +57,8 @@ async fn done_is_forgotten_after_its_window(records: Records) {
 
 async fn another_body_is_a_conflict(records: Records) {
     let copy = op(0, 2, claim(HOUR));
-    let other = RecordOp { fingerprint: Fingerprint { body: 7, ..copy.fingerprint }, ..copy.clone() };
+    let other =
+        RecordOp { fingerprint: Fingerprint { body: 7, ..copy.fingerprint }, ..copy.clone() };
     let conflict = RecordReply::Done { mine: false, same_body: false };
     assert_eq!(records.apply(&[op(0, 1, TAKE), other, copy]).await, [Ok, conflict, ANOTHERS]);
 }

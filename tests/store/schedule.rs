@@ -34,7 +34,8 @@ async fn it_answers_as_the_schedule_does(records: Records) {
             ScheduleOp { name: format!("\0é\0{}", round + rng.u32(..5)), action }
         };
         let ops: Vec<_> = (0..10).map(any_op).collect();
-        let replies = records.store.run(UpdateSchedule { scope, ops: &ops }).await.unwrap().unwrap();
+        let replies =
+            records.store.run(UpdateSchedule { scope, ops: &ops }).await.unwrap().unwrap();
         for (op, reply) in ops.iter().zip(replies) {
             let record = model.entry(op.name.clone()).or_default();
             let before = *record;

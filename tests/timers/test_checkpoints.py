@@ -11,7 +11,9 @@ from timers.support import commands
 LIMIT = 64 << 10
 
 
-def test_each_hand_out_has_the_last_checkpoint_and_a_higher_fence(start_gateway, vhost, queue, store):
+def test_each_hand_out_has_the_last_checkpoint_and_a_higher_fence(
+    start_gateway, vhost, queue, store
+):
     client = start_gateway(defaults={"retry_delays": ["100ms"], "dedup_window": "100ms"}).client
     vhost.fill(queue, ["job"])
     stream = client.subscribe(queue)
@@ -92,7 +94,10 @@ def test_deaths_count_only_against_a_job_that_makes_no_progress(
 
 
 def test_checkpoints_count_towards_the_size_of_a_response(gateway, vhost, quorum_queue):
-    client, queue = gateway.connect(options={"grpc.max_receive_message_length": 1 << 20}), quorum_queue
+    client, queue = (
+        gateway.connect(options={"grpc.max_receive_message_length": 1 << 20}),
+        quorum_queue,
+    )
     names = vhost.fill(queue, 40)
     with client.subscribe(queue, prefetch=40) as stream:
         held = stream.take(40)

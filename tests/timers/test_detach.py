@@ -95,7 +95,11 @@ def test_operators_see_and_release_it(detached, quorum_queue):
     job, gateway = detached()
 
     [lease] = eventually(lambda: commands(gateway).json("leases"))
-    assert (lease["lease_id"], lease["message_id"], lease["detached"]) == (job.lease_id, "job", True)
+    assert (lease["lease_id"], lease["message_id"], lease["detached"]) == (
+        job.lease_id,
+        "job",
+        True,
+    )
     assert commands(gateway).queue(quorum_queue)["held"] == 1
     commands(gateway)("release", job.lease_id)
 

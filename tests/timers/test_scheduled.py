@@ -55,7 +55,9 @@ def test_deliver_at_is_never_early_and_may_have_passed(client, vhost, classic_qu
     now = datetime.now(UTC)
     times = {"later": now + timedelta(seconds=3), "past": datetime(1969, 1, 1, tzinfo=UTC)}
 
-    client.publish(*(publication(classic_queue, message_id=k, deliver_at=v) for k, v in times.items()))
+    client.publish(
+        *(publication(classic_queue, message_id=k, deliver_at=v) for k, v in times.items())
+    )
 
     assert [one.properties.message_id for one in vhost.take(classic_queue, 2)] == ["past", "later"]
     assert datetime.now(UTC) >= times["later"]
@@ -83,7 +85,7 @@ def test_scheduling_again_replaces_and_undoes_a_cancel(client, vhost, classic_qu
     assert cancel(client, queue, "again") == [CANCELLED]
 
     client.publish(
-        publication(queue, b"old", message_id="twice", delay=0),
+        publication(queue, b"old", message_id="twice", delay=4),
         *(
             publication(queue, b"new", message_id=name, delay=delay)
             for name, delay in {"sooner": 0, "again": 0, "twice": 1, "later": 6}.items()
@@ -100,7 +102,9 @@ def test_cancels_that_race_with_firing_are_answered_truly(start_gateway, vhost, 
     schedule(first, queue, "warm-up", 0)
     vhost.take_one(queue)
     names = [f"m{number}" for number in range(3000)]
-    assert first.publish(*(publication(queue, message_id=n, delay=1.5) for n in names)).all_confirmed
+    assert first.publish(
+        *(publication(queue, message_id=n, delay=1.5) for n in names)
+    ).all_confirmed
     outcomes = dict(zip(names[-1:], cancel(second, queue, names[-1]), strict=True))
     eventually(lambda: vhost.ready(queue))
 
@@ -143,13 +147,15 @@ def test_nothing_fires_while_the_store_is_down(start_gateway, start_redis, vhost
     client.publish(*(publication(queue, message_id=n, delay=3.9) for n in ("cancelled", "kept")))
     assert cancel(client, queue, "cancelled") == [CANCELLED]
 
-    with redis.frozen():
-        with fails_with(StatusCode.UNAVAILABLE, "store"):
-            schedule(client, queue, "refused", 0)
-        with fails_with(StatusCode.UNAVAILABLE, "store"):
-            cancel(client, queue, "kept")
-        time.sleep(4)
-        assert vhost.ready(queue) == 0
+    redis.freeze()
+    with fails_with(StatusCode.UNAVAILABLE, "store"):
+        schedule(client, queue, "refused", 0)
+    with fails_with(StatusCode.UNAVAILABLE, "store"):
+        cancel(client, queue, "unknown")
+    # Only a message that was due, and could not be checked, takes a further step after its first.
+    eventually(lambda: vhost.describe(TIMERS).get("message_stats", {}).get("ack", 0) >= 4)
+    assert vhost.ready(queue) == 0
+    redis.thaw()
 
     await_empty_timers(vhost)
     vhost.await_ready(queue, 1)
@@ -204,7 +210,10 @@ def test_the_commands_and_the_metrics(gateway, vhost, classic_queue):
     cli("publish", queue, "--lines", "--delay", "3h", stdin="x\n" * 150)
 
     listed = cli.json("scheduled", "list", "--limit", 2)
-    assert [(one["exchange"], one["message_id"]) for one in listed] == [("shop", UNSAFE_TEXT), ("", "b")]
+    assert [(one["exchange"], one["message_id"]) for one in listed] == [
+        ("shop", UNSAFE_TEXT),
+        ("", "b"),
+    ]
     assert at in cli("scheduled", "list", "--exchange", "shop")
     assert_escaped(cli("scheduled"))
     assert [cli("scheduled", "count", *only) for only in ([], [queue])] == ["152\n", "151\n"]

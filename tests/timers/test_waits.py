@@ -29,7 +29,12 @@ def test_a_snooze_spends_no_attempt(start_gateway, vhost, queue, store):
 
 def test_a_delay_is_not_rounded_up_to_a_retry_queue(client, vhost, quorum_queue):
     vhost.bind(quorum_queue, "shop")
-    properties = {"message_id": "a", "headers": {"n": 1}, "expiration": "600000", "user_id": "guest"}
+    properties = {
+        "message_id": "a",
+        "headers": {"n": 1},
+        "expiration": "600000",
+        "user_id": "guest",
+    }
     vhost.publish("order.new", "body", exchange="shop", **properties)
     stream = client.subscribe(quorum_queue)
     first, started = stream.take_one(), time.monotonic()
@@ -38,7 +43,11 @@ def test_a_delay_is_not_rounded_up_to_a_retry_queue(client, vhost, quorum_queue)
 
     second = stream.take_one()
     assert time.monotonic() - started >= 2.6
-    assert (second.message, second.exchange, second.routing_key) == (first.message, "shop", "order.new")
+    assert (second.message, second.exchange, second.routing_key) == (
+        first.message,
+        "shop",
+        "order.new",
+    )
     assert (second.attempt, second.last_failure) == (2, "busy")
     assert not vhost.exists("orders.retry.5s")
 
@@ -92,7 +101,9 @@ def test_a_wait_outlasts_every_gateway(start_gateway, vhost, quorum_queue):
     assert vhost.take_one(quorum_queue).properties.message_id == "order"
 
 
-def test_a_snooze_holds_its_order_key_through_a_change_of_reader(start_gateway, vhost, quorum_queue):
+def test_a_snooze_holds_its_order_key_through_a_change_of_reader(
+    start_gateway, vhost, quorum_queue
+):
     def start():
         return start_gateway(defaults={"order_key": "queue"})
 

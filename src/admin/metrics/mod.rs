@@ -8,6 +8,7 @@ use std::{
     time::Duration,
 };
 
+use futures::future::join_all;
 use prometheus_client::{
     metrics::{counter::ConstCounter, gauge::ConstGauge, histogram::Histogram},
     registry::Registry,
@@ -70,11 +71,13 @@ pub async fn scrape(gateway: &Gateway) -> Result<impl AsRef<[u8]> + Send + use<>
     let mut depths = depths(gateway, wanted.collect()).await;
     let mut readers = BTreeMap::from_iter(order::own_status(gateway, None).await);
     let mut queues = BTreeMap::new();
-    for (name, meter) in gateway.metrics.meters() {
+    let meters = gateway.metrics.meters();
+    let counts = meters.keys().map(|name| count_notes(gateway, name, NoteKind::Unpublished));
+    let unpublished = join_all(counts.collect::<Vec<_>>()).await;
+    for ((name, meter), unpublished_follow_ups) in meters.into_iter().zip(unpublished) {
         let (depth, paused) = (depths.remove(&name), gateway.cluster.is_paused(&name));
         let order = readers.remove(&name);
         let depth = depth.and_then(Result::ok).map(|depth| depth.with_reader(order.as_ref()));
-        let unpublished_follow_ups = count_notes(gateway, &name, NoteKind::Unpublished).await;
         let sessions = Vec::new();
         queues.insert(
             name,

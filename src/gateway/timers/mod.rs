@@ -83,7 +83,7 @@ pub async fn prepare(gateway: &Gateway) -> Result<(), Error> {
         Some((refused, at)) if at.elapsed() < REFUSED_FOR => return refused.clone(),
         Some(_) => {}
     }
-    let result = gateway.broker.prepare_timer_queue(name).await.map_err(|why| match why {
+    let result = Box::pin(gateway.broker.prepare_timer_queue(name)).await.map_err(|why| match why {
         Error::Denied(why) => Error::Denied(format!(
             "timers need the configure and read permissions on '{name}' and on the queues whose \
              names start with it: {why}"

@@ -60,7 +60,7 @@ async fn read(gateway: &Arc<Gateway>, draining: impl Future<Output = ()>) -> Res
     let (broker, queue) = (gateway.broker.clone(), &gateway.timers.queue);
     let own = match broker.consumer_channel(&queue.name).await {
         Err(Error::NotFound(_)) => {
-            broker.prepare_timer_queue(&queue.name).await?;
+            Box::pin(broker.prepare_timer_queue(&queue.name)).await?;
             broker.consumer_channel(&queue.name).await?
         }
         opened => opened?,

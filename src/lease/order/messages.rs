@@ -11,9 +11,7 @@ use super::{
 use crate::error::Error;
 use crate::lease::{
     DeadLetterMode, DeadReason, Destination, MessageEvent, Policy, Republish, RepublishResult,
-    Time,
-    disposition::{DEFERRAL, Disposition},
-    tags::DeliveryTags,
+    Time, disposition::Disposition, tags::DeliveryTags,
 };
 
 /// A message is dead-lettered this many returns before the broker would drop it, since a reader
@@ -112,19 +110,12 @@ impl<M: Clone> Messages<M> {
     }
 
     pub fn republish(&mut self, position: Position, mut plan: Republish, now: Time) {
-        let Entry { meta, last_failure, .. } = &self.lines[position];
-        plan.failure = plan.failure.or_else(|| last_failure.clone());
+        plan.failure = plan.failure.or_else(|| self.lines[position].last_failure.clone());
         if let Destination::Dead(_) = plan.to {
             return self.settle(position, Progress::Republish(plan), now);
         }
-        let before = (meta.failures, meta.suspect, meta.isolated);
         self.wait_in_place(position, &plan, now);
-        // A snooze changes no counter, but the next reader must finish its wait.
-        if before != (plan.failures, plan.suspect, plan.isolated)
-            || plan.to != Destination::Retry(DEFERRAL)
-        {
-            self.saved.set(self.lines[position].meta.identity, Progress::Republish(plan), now);
-        }
+        self.saved.set(self.lines[position].meta.identity, Progress::Republish(plan), now);
     }
 
     fn wait_in_place(&mut self, position: Position, plan: &Republish, now: Time) {

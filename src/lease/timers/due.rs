@@ -128,8 +128,10 @@ fn decide<I: Io>(
         (Some(Kind::Scheduled(it)), Some(true), _) => {
             Move::Publish { mandatory: !it.allow_unroutable }
         }
-        (Some(kind @ Kind::Parked(_)), _, Some(ParkedState::Running)) => {
-            wait(Timer::new(next_check(io), kind.clone()), counters(meta), io.now())
+        (Some(Kind::Parked(parked)), _, Some(ParkedState::Running)) => {
+            // After a crash, both this copy and the next may exist. Only one must take the outcome.
+            let next = Kind::Parked(Parked { copy: io.random().max(1), ..parked.clone() });
+            wait(Timer::new(next_check(io), next), counters(meta), io.now())
         }
         (Some(Kind::Parked(parked)), _, Some(ended)) => end_of_lease(io, parked, ended, meta)?,
         // The store is down, or a later release wrote the timer.

@@ -16,9 +16,17 @@ use axum::{
     routing::post,
 };
 use futures::StreamExt;
-use serde_json::json;
+use serde::Deserialize;
+use serde_json::{Value, json};
 
-use crate::{admin::Pages, api::Caller, error::Error, gateway::Gateway};
+use crate::{
+    admin::Pages,
+    api::{Api, Caller},
+    error::Error,
+    gateway::Gateway,
+    json::word,
+    proto::{CancelOutcome, CancelScheduledRequest},
+};
 
 /// Each is a POST of JSON, which a browser sends to another origin only if that agrees.
 pub(super) fn routes() -> Router<Arc<Gateway>> {
@@ -36,8 +44,28 @@ pub(super) fn routes() -> Router<Arc<Gateway>> {
         .route("/api/set-paused", call!(set_paused, Json))
         .route("/api/release-lease", call!(release_lease, Json))
         .route("/api/unblock-key", call!(unblock_key, Json))
+        .route("/api/list-scheduled", call!(list_scheduled, Json))
+        .route("/api/cancel-scheduled", post(cancel_scheduled))
         .route("/api/list-dead-letters", call!(list_dead_letters, lines))
         .route("/api/redrive-dead-letters", call!(redrive_dead_letters, lines))
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Cancel {
+    exchange: String,
+    routing_key: String,
+    message_id: String,
+}
+
+/// It needs the right to publish on that route, as `CancelScheduled` does.
+async fn cancel_scheduled(
+    Authenticated(gateway, caller): Authenticated,
+    Json(Cancel { exchange, routing_key, message_id }): Json<Cancel>,
+) -> Result<Json<Value>, Error> {
+    let request = CancelScheduledRequest { exchange, routing_key, message_ids: vec![message_id] };
+    let results = Api { gateway, caller }.cancel_scheduled(request).await?.results;
+    Ok(Json(json!({ "outcome": word::<CancelOutcome>(results[0].outcome) })))
 }
 
 fn lines(pages: Pages) -> impl IntoResponse {

@@ -4,6 +4,7 @@ import { NotSignedIn, call, forgetToken, hasToken, keepToken, reason } from "./a
 import { badge, byId, empty, h, show } from "./dom.js";
 import { follow } from "./letters.js";
 import { linkTo, queueLine, queueView } from "./queue.js";
+import { refreshScheduled } from "./scheduled.js";
 import { count } from "./words.js";
 
 const POLL_MILLIS = 2000;
@@ -109,7 +110,7 @@ async function poll() {
       const sample = { ...queue, consumers: undefined, order: undefined, at: Date.now() };
       history.set(queue.queue, [...(earlier.get(queue.queue) ?? []), sample].slice(-SAMPLES));
     }
-    await loadLeases();
+    await Promise.all([loadLeases(), refreshScheduled()]);
     fault = "";
   } catch (error) {
     if (error instanceof NotSignedIn) return askForToken(hasToken() ? error.message : "");
@@ -123,6 +124,7 @@ async function poll() {
 function askForToken(refusal) {
   forgetToken();
   open("sign-in");
+  byId("scheduled").hidden = true;
   show(byId("health"));
   show(byId("banners"));
   show(byId("refusal"), refusal);

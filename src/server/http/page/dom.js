@@ -1,5 +1,7 @@
 // Builds and updates elements. Strings only ever become text nodes, never markup.
 
+import { reason } from "./api.js";
+
 /** @typedef {Node | string | false} Child */
 
 const SVG_TAGS = ["svg", "path"];
@@ -94,3 +96,7 @@ export function ask(title, action, ...content) {
   dialog.showModal();
   return new Promise((resolve) => (dialog.onclose = () => resolve(dialog.returnValue === "yes")));
 }
+
+/** @param {unknown} error */
+export const failed = (error) =>
+  ask("That did not work", false, h("p", { class: "bad" }, reason(error)));

@@ -18,6 +18,7 @@ interface Queue {
   consumers: Consumer[];
   consumer_count: number;
   order: Order | null;
+  unpublished_follow_ups: number;
 }
 
 interface Order {
@@ -57,6 +58,20 @@ interface Lease {
   attempt: number;
   client: string;
   held_seconds: number;
+  detached: boolean;
+}
+
+interface ScheduledList {
+  messages: Scheduled[];
+  count: number;
+  incomplete: boolean;
+}
+
+interface Scheduled {
+  exchange: string;
+  routing_key: string;
+  message_id: string;
+  due_at: number;
 }
 
 interface Filter {

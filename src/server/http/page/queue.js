@@ -1,8 +1,8 @@
 // One queue: its line in the list, and its own view.
 
-import { call, reason } from "./api.js";
+import { call } from "./api.js";
 import { chart, sparkline } from "./chart.js";
-import { ask, badge, button, empty, h, table } from "./dom.js";
+import { ask, badge, button, empty, failed, h, table } from "./dom.js";
 import { age, count, number } from "./words.js";
 
 /** @type {import("./chart.js").Series[]} */
@@ -59,6 +59,12 @@ export function queueView(queue, samples, leases) {
   return [
     h("div", { class: "title" }, h("h2", {}, queue.queue), condition(queue), toggle),
     h("dl", { class: "tiles" }, ...tiles),
+    queue.unpublished_follow_ups > 0 &&
+      h(
+        "p",
+        { class: "card bad" },
+        `The broker has not taken the follow-ups of ${count(queue.unpublished_follow_ups, "ack")}.`,
+      ),
     h(
       "div",
       { class: "pair" },
@@ -102,7 +108,10 @@ function oldest(leases) {
     lease.message_id || "no ID",
     lease.client || "unnamed",
     String(lease.attempt),
-    age(lease.held_seconds),
+    [
+      `${age(lease.held_seconds)} `,
+      lease.detached && badge("faint", "detached", "Its message waits in the timer queues."),
+    ],
     button("Release", lease.message_id, () => release(lease)),
   ]);
   return table(["Message", "Client", "Attempt", "Held for", ""], rows);
@@ -133,9 +142,6 @@ function blockedKeys(queue, { reader, waiting, look_ahead, blocked_keys, warning
     ),
   );
 }
-
-/** @param {unknown} error */
-const failed = (error) => ask("That did not work", false, h("p", { class: "bad" }, reason(error)));
 
 /** @param {Queue} queue */
 async function setPaused({ queue, paused }) {
