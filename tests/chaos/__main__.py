@@ -5,6 +5,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+from chaos import STAGES
 from chaos.run import default_time_limit, run
 from harness.process import interrupt_on_termination
 
@@ -49,6 +50,13 @@ def main() -> int:
         help="of the ordered queue; default: %(default)s",
     )
     parser.add_argument(
+        "--pipeline-orders",
+        type=count,
+        default=10_000,
+        metavar="N",
+        help="for the three-stage pipeline; 0 leaves it out; default: %(default)s",
+    )
+    parser.add_argument(
         "--cluster",
         action="store_true",
         help="run three RabbitMQ nodes; a fault hits one at a time",
@@ -64,9 +72,9 @@ def main() -> int:
         help="then the run fails; default: 300, and 20 for each fault, and 5 for 1,000 messages",
     )
     options = parser.parse_args()
-    total = options.messages + options.ordered_messages
+    total = options.messages + options.ordered_messages + len(STAGES) * options.pipeline_orders
     if not total:
-        parser.error("--messages and --ordered-messages cannot both be 0")
+        parser.error("--messages, --ordered-messages and --pipeline-orders cannot all be 0")
     limit = options.time_limit or default_time_limit(total, options.faults)
     interrupt_on_termination()
     directory = Path(tempfile.mkdtemp(prefix="ackgate-chaos-"))
@@ -80,6 +88,7 @@ def main() -> int:
             options.seed,
             ordered_messages=options.ordered_messages,
             order_keys=options.order_keys,
+            pipeline_orders=options.pipeline_orders,
             cluster=options.cluster,
             time_limit=limit,
         )

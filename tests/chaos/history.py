@@ -46,13 +46,18 @@ class LeaseRecord:
 
 @dataclass
 class Report:
-    """Each list has message IDs."""
+    """Each list has message IDs or, for the pipeline, steps."""
 
     lost: list[str] = field(default_factory=list)
     handed_out_after_ack: list[str] = field(default_factory=list)
     held_twice: list[str] = field(default_factory=list)
     out_of_order: list[str] = field(default_factory=list)
     held_with_its_key: list[str] = field(default_factory=list)
+    no_follow_up: list[str] = field(default_factory=list)
+    several_follow_ups: list[str] = field(default_factory=list)
+    follow_up_of_a_losing_ack: list[str] = field(default_factory=list)
+    early_follow_up: list[str] = field(default_factory=list)
+    dead_lettered: list[str] = field(default_factory=list)
     run_again_for_worker: list[str] = field(default_factory=list)
     run_again_for_outage: list[str] = field(default_factory=list)
     # Why the run was cut short. Its `lost` messages may then only be stuck, or never sent.
@@ -66,6 +71,11 @@ class Report:
             self.held_twice,
             self.out_of_order,
             self.held_with_its_key,
+            self.no_follow_up,
+            self.several_follow_ups,
+            self.follow_up_of_a_losing_ack,
+            self.early_follow_up,
+            self.dead_lettered,
         ]
 
     @property
@@ -78,6 +88,8 @@ class History:
         self.records: dict[str, list[LeaseRecord]] = defaultdict(list)
         self.faults: list[Fault] = []
         self.done: set[str] = set()
+        # Only in the pipeline. Each step's leases whose acks were answered OK, not LATE.
+        self.acked_ok: dict[str, set[str]] = defaultdict(set)
         self._leases: dict[str, tuple[str, LeaseRecord]] = {}
 
     def record(self, worker: str, line: Mapping[str, Any]) -> None:
@@ -105,6 +117,8 @@ class History:
             else:
                 record.acked = at
                 self.done.add(key)
+                if line.get("ok"):
+                    self.acked_ok[key].add(lease)
 
     @property
     def deliveries(self) -> int:

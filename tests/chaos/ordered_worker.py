@@ -9,7 +9,7 @@ from typing import Any, BinaryIO
 from chaos import LEASE
 from chaos.accounts import account_of, ending_of
 from chaos.worker import BATCH, FAILURE_RATE, SLOW_BATCH_RATE, Batch, Worker
-from harness.api import DISCARD, GONE, LATE, OK, REJECT, REQUEUE, RETRY
+from harness.api import DISCARD, GONE, REJECT, REQUEUE, RETRY
 
 REQUEUE_RATE = 0.01
 # These batches outlast their leases, so their acks come while other workers have the messages.
@@ -46,8 +46,7 @@ class OrderedWorker(Worker):
         event = "nacking" if action in ("retry", "requeue") else "finishing"
         self._log(event, leases=leases, action=action)
         if action == "ack":
-            for _, results in self._request("Ack", leases):
-                self._log("acked", leases=[r.lease_id for r in results if r.outcome in (OK, LATE)])
+            self._ack(leases)
         else:
             list(self._request("Nack", leases, action=ACTIONS[action]))
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from ackgate.v1 import gateway_pb2
 
-from chaos import ORDERED_QUEUE, QUEUE
+from chaos import ORDERED_QUEUE, QUEUE, STAGES
 from chaos.accounts import account_of
 from chaos.balancer import Balancer
 from harness.api import pb, publication
@@ -50,6 +50,13 @@ class Publisher:
     @staticmethod
     def _publication(message_id: str) -> gateway_pb2.Publication:
         return publication(QUEUE, message_id.encode(), message_id=message_id)
+
+
+class PipelinePublisher(Publisher):
+    @staticmethod
+    def _publication(message_id: str) -> gateway_pb2.Publication:
+        body = json.dumps({"order": message_id}).encode()
+        return publication(STAGES[0], body, message_id=message_id)
 
 
 class OrderedPublisher(Publisher):

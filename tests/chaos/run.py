@@ -12,7 +12,7 @@ from pathlib import Path
 from chaos.faults import Injector, schedule
 from chaos.history import Report
 from chaos.system import System
-from chaos.workloads import OrderedWorkload, UnorderedWorkload, Workload
+from chaos.workloads import OrderedWorkload, PipelineWorkload, UnorderedWorkload, Workload
 
 # Seconds without progress. After a restart, RabbitMQ may hold a retry back for three minutes.
 STALL_TIMEOUT = 240
@@ -99,7 +99,7 @@ def run_rounds(system: System, workloads: Sequence[Workload], faults: int, seed:
                 future.result()
     await_end(system, workloads)
     for load in workloads:
-        load.dead_letters = system.take_dead_letters(load.queue)
+        load.collect(system)
 
 
 def print_counts(title: str, counts: Mapping[str, int]) -> None:
@@ -114,7 +114,7 @@ def judge(workloads: Sequence[Workload], unfinished: str) -> Report:
     for load in workloads:
         report = load.check()
         report.unfinished = unfinished
-        print_counts(f"Queue {load.queue}", load.counts(report))
+        print_counts(f"Queue {' > '.join(load.queues)}", load.counts(report))
         for message_id in (one for found in report.violations for one in found[:3]):
             print(f"\n{message_id}", *load.evidence(message_id), sep="\n  ")
         whole = Report(*(a + b for a, b in zip(astuple(whole), astuple(report), strict=True)))
@@ -130,13 +130,18 @@ def run(
     *,
     ordered_messages: int = 0,
     order_keys: int = 500,
+    pipeline_orders: int = 0,
     cluster: bool = False,
     defaults: Mapping[str, object] | None = None,
     time_limit: int | None = None,
 ) -> Report:
-    both = [UnorderedWorkload(messages), OrderedWorkload(ordered_messages, order_keys, seed)]
-    workloads = [load for load in both if load.ids]
-    histories = {load.queue: load.history for load in workloads}
+    every = [
+        UnorderedWorkload(messages),
+        OrderedWorkload(ordered_messages, order_keys, seed),
+        PipelineWorkload(pipeline_orders),
+    ]
+    workloads = [load for load in every if load.ids]
+    histories = {queue: load.history for load in workloads for queue in load.queues}
     began, unfinished = time.monotonic(), ""
     with ExitStack() as stack:
         try:

@@ -9,7 +9,8 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from chaos import ORDERED_QUEUE, QUEUE
+from chaos import ORDERED_QUEUE, QUEUE, STAGES
+from chaos.audit import Auditor, declare_pipeline
 from chaos.history import Fault, History
 from harness.broker import Vhost
 from harness.gateway import Gateway
@@ -62,6 +63,7 @@ class System:
         cluster: bool,
     ) -> None:
         self.is_ordered = ORDERED_QUEUE in histories
+        has_pipeline = STAGES[0] in histories
         self._histories = histories
         self._directory = directory
         self._last_healed = time.monotonic()
@@ -78,8 +80,11 @@ class System:
         with nodes[0].broker.create_vhost() as self._vhost:
             if QUEUE in histories:
                 self._vhost.declare(QUEUE, "quorum")
+            if has_pipeline:
+                declare_pipeline(self._vhost)
         # A short heartbeat, so that the longer freezes also break the connection.
         urls = [f"{Vhost(node.broker, self._vhost.name).url()}?heartbeat=2" for node in nodes]
+        self.auditor = stack.enter_context(Auditor(urls)) if has_pipeline else None
         settings: dict[str, object] = {
             "redis_url": redis.url,
             # No message runs out of attempts, so that every one must reach a worker.
@@ -115,13 +120,16 @@ class System:
         for name, process in self.processes.items():
             if not process.running:
                 raise RuntimeError(f"{name} has ended by itself:\n{process.tail()}")
+        if self.auditor:
+            self.auditor.check_running()
         for worker in self._workers:
             for line in worker.new_lines():
                 self._histories[line["queue"]].record(worker.name, line)
 
     def record(self, fault: Fault) -> None:
         self._last_healed = fault.ended
-        for history in self._histories.values():
+        # The pipeline's queues share a history.
+        for history in set(self._histories.values()):
             history.faults.append(fault)
         with (self._directory / "faults.jsonl").open("a") as log:
             print(json.dumps(vars(fault)), file=log)
@@ -145,7 +153,7 @@ class System:
         return None
 
     def backlog(self) -> int:
-        """The messages in the queues and their retry queues, unacked ones included."""
+        """The messages in all queues but those of dead letters, unacked ones included."""
         queues = self._vhost.broker.api("GET", "queues", self._vhost.name)
         # A queue has no count just after the broker starts, and never if it has lost its leader.
         unknown = int(time.monotonic() < self._last_healed + COUNTS_LAG)

@@ -28,6 +28,23 @@ def test_a_run_without_de_duplication_fails(tmp_path):
 
 
 @pytest.mark.full
+@pytest.mark.timeout(900)
+def test_a_short_run_of_the_pipeline_keeps_the_promises(tmp_path):
+    assert run(tmp_path, messages=0, faults=8, seed=1, pipeline_orders=1_500).passed
+
+
+@pytest.mark.full
+@pytest.mark.timeout(600)
+def test_a_pipeline_without_de_duplication_fails(tmp_path):
+    defaults = {"dedup_key": "none"}
+
+    report = run(tmp_path, messages=0, faults=1, seed=1, pipeline_orders=200, defaults=defaults)
+
+    assert report.several_follow_ups
+    assert not report.no_follow_up
+
+
+@pytest.mark.full
 def test_a_run_that_is_out_of_time_ends_with_a_report(tmp_path):
     command = [sys.executable, "-m", "chaos", "--time-limit", "1"]
     env = {**os.environ, "TMPDIR": str(tmp_path)}

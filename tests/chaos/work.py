@@ -1,22 +1,19 @@
 """A worker process: `python -m chaos.work LOG stream|poll QUEUE,... ADDRESS...`."""
 
-import os
 import sys
 import threading
-import traceback
+from functools import partial
 
-from chaos import ORDERED_QUEUE
+from chaos import ORDERED_QUEUE, QUEUE, STAGES
 from chaos.ordered_worker import OrderedWorker
-from chaos.worker import Worker
+from chaos.pipeline_worker import PipelineWorker
+from chaos.worker import Worker, start_thread
 
-
-def run_or_exit(worker: Worker, mode: str) -> None:
-    """Ends the whole process on an error, so that the run notices."""
-    try:
-        worker.run(mode)
-    except Exception:
-        traceback.print_exc()
-        os._exit(1)
+WORKERS: dict[str, type[Worker]] = {
+    QUEUE: Worker,
+    ORDERED_QUEUE: OrderedWorker,
+    **dict.fromkeys(STAGES, PipelineWorker),
+}
 
 
 def main() -> None:
@@ -24,8 +21,7 @@ def main() -> None:
     # Each line is one write in append mode, so the threads' lines do not mix.
     with open(log, "ab", buffering=0) as file:
         for queue in queues.split(","):
-            worker = (OrderedWorker if queue == ORDERED_QUEUE else Worker)(file, queue, addresses)
-            threading.Thread(target=run_or_exit, args=(worker, mode)).start()
+            start_thread(partial(WORKERS[queue](file, queue, addresses).run, mode))
         threading.Event().wait()
 
 

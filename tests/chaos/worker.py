@@ -5,9 +5,12 @@ It logs a line of JSON for each step. Times are of the monotonic clock, which al
 
 import contextlib
 import json
+import os
 import random
+import threading
 import time
-from collections.abc import Iterator, Sequence
+import traceback
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, BinaryIO
 
 import grpc
@@ -25,6 +28,19 @@ SLOW_BATCH_RATE = 0.02
 TIMEOUT = 1.0
 
 Batch = Sequence[gateway_pb2.Delivery]
+
+
+def start_thread(action: Callable[[], None]) -> None:
+    """An error in it ends the whole process, so that the run notices."""
+
+    def run_or_exit() -> None:
+        try:
+            action()
+        except Exception:
+            traceback.print_exc()
+            os._exit(1)
+
+    threading.Thread(target=run_or_exit).start()
 
 
 class Worker:
@@ -55,8 +71,8 @@ class Worker:
         while True:
             asked = time.monotonic()
             with self._balancer.any().open_stream() as stream, self._surviving_faults():
-                self._stream = stream
                 stream.send(subscribe=pb.Subscribe(queue=self._queue, **options))
+                self._stream = stream
                 while True:
                     # A delivery does not say when its lease began. Only an Extend gives a deadline.
                     yield self._extend(self._receive(stream.take_some(2 * TIMEOUT), asked))
@@ -73,17 +89,24 @@ class Worker:
         self._log("ran", leases=done)
         # As if committing took a moment. A fault during this pause makes the work run again.
         time.sleep(0.01)
-        for _, results in self._request("Ack", done):
-            self._log("acked", leases=[r.lease_id for r in results if r.outcome in (OK, LATE)])
+        self._ack(done)
         self._log("nacking", leases=failed)
         list(self._request("Nack", failed))
+
+    def _ack(self, leases: list[str]) -> None:
+        for _, results in self._request("Ack", leases):
+            self._log("acked", leases=[r.lease_id for r in results if r.outcome in (OK, LATE)])
+
+    def _name(self, delivery: gateway_pb2.Delivery) -> str:
+        """What the history calls the message."""
+        return delivery.message.message_id
 
     def _log(self, event: str, **details: object) -> None:
         line = json.dumps({"queue": self._queue, "event": event, "at": time.monotonic(), **details})
         self._file.write(f"{line}\n".encode())
 
     def _receive(self, batch: Batch, asked: float) -> list[str]:
-        self._log("received", asked=asked, keys={d.lease_id: d.message.message_id for d in batch})
+        self._log("received", asked=asked, keys={d.lease_id: self._name(d) for d in batch})
         return lease_ids(batch)
 
     def _extend(self, leases: list[str]) -> list[str]:
@@ -114,22 +137,24 @@ class Worker:
             leases = [lease for lease in leases if lease not in answered]
 
     def _send(self, method: str, values: dict[str, Any]) -> list[Any]:
-        if self._stream and not self._stream.ended and random.random() < 0.5:
-            with self._surviving_faults():
+        # Another thread may cancel and replace the stream meanwhile.
+        stream = self._stream
+        if stream and not stream.ended and random.random() < 0.5:
+            with self._surviving_faults(grpc.StatusCode.CANCELLED):
                 self._requests_sent += 1
-                request = self._stream.send(**{method.lower(): values})
-                return list(self._stream.answer(request, TIMEOUT).answer.results)
+                request = stream.send(**{method.lower(): values})
+                return list(stream.answer(request, TIMEOUT).answer.results)
         self._requests_sent += 1
         response = self._balancer.call(method, TIMEOUT, queue=self._queue, **values)
         return list(response.results) if response else []
 
     @staticmethod
     @contextlib.contextmanager
-    def _surviving_faults() -> Iterator[None]:
+    def _surviving_faults(*also: grpc.StatusCode) -> Iterator[None]:
         try:
             yield
         except TimeoutError:
             pass
         except StreamEnded as ended:
-            if ended.code != grpc.StatusCode.UNAVAILABLE:
+            if ended.code not in (grpc.StatusCode.UNAVAILABLE, *also):
                 raise

@@ -2,17 +2,22 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 
-from chaos import ORDERED_QUEUE, QUEUE
+from chaos import ORDERED_QUEUE, QUEUE, STAGES
 from chaos.accounts import account_of, ending_of, message_ids
+from chaos.follow_ups import Copy, by_step, check_pipeline, step_of
 from chaos.history import History, Report
 from chaos.order import check_order
-from chaos.publisher import OrderedPublisher, Publisher, split_into_rounds
+from chaos.publisher import OrderedPublisher, PipelinePublisher, Publisher, split_into_rounds
+from chaos.system import System
+
+TIMER_QUEUE = "ackgate.timers"
 
 
 class Workload(ABC):
-    def __init__(self, queue: str, ids: list[str], publisher: type[Publisher]) -> None:
-        self.queue = queue
+    def __init__(self, queues: Sequence[str], ids: list[str], publisher: type[Publisher]) -> None:
+        self.queues = queues
         self.ids = ids
         self.publisher = publisher
         self.history = History()
@@ -30,10 +35,17 @@ class Workload(ABC):
     @abstractmethod
     def check(self) -> Report: ...
 
+    def collect(self, system: System) -> None:
+        """Reads what the run has left in the broker."""
+        self.dead_letters = {
+            one for queue in self.queues for one in system.take_dead_letters(queue)
+        }
+
     def counts(self, report: Report) -> dict[str, int]:
+        (sent,) = self.rounds(1)
         return {
             "Messages": len(self.ids),
-            "Sent twice on purpose": len(self.rounds(1)[0]) - len(self.ids),
+            "Sent twice on purpose": len(sent) - len(set(sent)),
             "Sent again for want of a confirm": len(self.resent),
             "Hand-outs": self.history.deliveries,
             "Faults that struck while leases were held": self.history.faults_during_a_lease(),
@@ -47,7 +59,7 @@ class Workload(ABC):
 
 class UnorderedWorkload(Workload):
     def __init__(self, messages: int) -> None:
-        super().__init__(QUEUE, [f"order-{number}" for number in range(messages)], Publisher)
+        super().__init__([QUEUE], [f"order-{number}" for number in range(messages)], Publisher)
 
     def rounds(self, count: int) -> list[list[str]]:
         return split_into_rounds(self.ids, count)
@@ -65,7 +77,7 @@ class UnorderedWorkload(Workload):
 
 class OrderedWorkload(Workload):
     def __init__(self, messages: int, keys: int, seed: int) -> None:
-        super().__init__(ORDERED_QUEUE, message_ids(messages, keys, seed), OrderedPublisher)
+        super().__init__([ORDERED_QUEUE], message_ids(messages, keys, seed), OrderedPublisher)
 
     def rounds(self, count: int) -> list[list[str]]:
         """Only messages that end in an ack are sent twice, because no other copy is suppressed."""
@@ -107,3 +119,52 @@ class OrderedWorkload(Workload):
             for other in line[max(index - 2, 0) : index + 3]
             for record in self.history.records[other]
         ]
+
+
+class PipelineWorkload(Workload):
+    """Its IDs are steps, so each order counts once for each stage."""
+
+    def __init__(self, orders: int) -> None:
+        self._orders = [f"order-{number}" for number in range(orders)]
+        steps = [step_of(order, stage) for order in self._orders for stage in STAGES]
+        super().__init__(STAGES, steps, PipelinePublisher)
+        # None until the run has reached its end.
+        self._copies: list[Copy] | None = None
+
+    def rounds(self, count: int) -> list[list[str]]:
+        return split_into_rounds(self._orders, count)
+
+    def collect(self, system: System) -> None:
+        assert system.auditor
+        self._copies = system.auditor.copies(self.ids)
+        # A follow-up that the broker refuses becomes a dead letter of the timer queue.
+        queues = [*self.queues, TIMER_QUEUE]
+        self.dead_letters = {one for queue in queues for one in system.take_dead_letters(queue)}
+
+    def check(self) -> Report:
+        return check_pipeline(self.history, self.ids, self._copies, self.dead_letters or ())
+
+    def counts(self, report: Report) -> dict[str, int]:
+        counts = {"Orders": len(self._orders)} | super().counts(report)
+        counts["Held by two workers at once (must be 0)"] = len(report.held_twice)
+        counts["Run again"] = len(report.run_again_for_worker + report.run_again_for_outage)
+        if self._copies is None:
+            return counts
+        distinct = {(copy.message_id, copy.body) for copy in self._copies}
+        return counts | {
+            "Follow-ups": len(distinct),
+            "Follow-ups that were scheduled": sum(body.delay_ms > 0 for _, body in distinct),
+            "Follow-ups of an ack that was not answered OK": sum(
+                body.lease not in self.history.acked_ok[body.step] for _, body in distinct
+            ),
+            "Identical copies, or the auditor's redeliveries": len(self._copies) - len(distinct),
+            "With no follow-up (must be 0)": len(report.no_follow_up),
+            "With different follow-ups (must be 0)": len(report.several_follow_ups),
+            "With a losing ack's follow-up (must be 0)": len(report.follow_up_of_a_losing_ack),
+            "With an early follow-up (must be 0)": len(report.early_follow_up),
+            "Dead letters (must be 0)": len(report.dead_lettered),
+        }
+
+    def evidence(self, message_id: str) -> list[str]:
+        copies = by_step(self._copies or []).get(message_id, [])
+        return super().evidence(message_id) + [str(copy) for copy in copies]
