@@ -14,7 +14,18 @@ import psutil
 from harness.process import ROOT, interrupt_on_termination
 from runner.bench import Bench
 from runner.comparison import Comparison, compared_rows
-from runner.plan import GROUPS, ORDER_GROUPS, QUEUE_TYPES, ROWS, Row, Sample, Turn, turns_of
+from runner.plan import (
+    GROUPS,
+    NOT_COMPARED,
+    ORDER_GROUPS,
+    QUEUE_TYPES,
+    ROWS,
+    RUNNER,
+    Row,
+    Sample,
+    Turn,
+    turns_of,
+)
 from runner.report import Report
 from runner.results import results_of
 
@@ -49,7 +60,7 @@ def parse_arguments() -> argparse.Namespace:
         type=program,
         metavar="PATH",
         help="compare the gateway with this other gateway binary instead of with the peers,"
-        " and write comparison.md; the order rows are left out",
+        f" and write comparison.md; these rows are left out: {', '.join(NOT_COMPARED)}",
     )
     add("--build-only", action="store_true", help="build what the rows need, and stop")
     # For ./dev bench, which builds only the workers that will run.
@@ -60,13 +71,15 @@ def parse_arguments() -> argparse.Namespace:
     ]
     if unknown := [name for name in arguments.rows if name not in GROUPS]:
         parser.error(f"there is no row {unknown[0]!r}; choose from {names}")
-    if arguments.against and (arguments.update or set(arguments.rows) & set(ORDER_GROUPS)):
-        parser.error("--against works with neither --update nor the order rows")
+    if arguments.against and (arguments.update or set(arguments.rows) & set(NOT_COMPARED)):
+        parser.error(f"--against works with none of: --update, {', '.join(NOT_COMPARED)}")
     return arguments
 
 
 def headline(taken: Sample) -> str:
-    return f"{taken['resume']:6.2f} s  " if "resume" in taken else f"{taken['rate']:6.1f} k/s"
+    if "resume" in taken:
+        return f"{taken['resume']:6.2f} s  "
+    return f"{taken['rate']:6.1f} k/s" if "rate" in taken else f"{taken['rss']:6.1f} MiB"
 
 
 def sample(bench: Bench, turns: list[Turn], runs: int) -> dict[Turn, list[Sample]]:
@@ -124,10 +137,11 @@ def main() -> None:
     arguments = parse_arguments()
     groups = {name: [row for row in ROWS if row.group == name] for name in arguments.rows or GROUPS}
     if arguments.against:
-        groups = {name: compared_rows(groups[name]) for name in groups if name not in ORDER_GROUPS}
+        groups = {name: compared_rows(groups[name]) for name in groups if name not in NOT_COMPARED}
     if arguments.list_languages:
-        # The Rust worker fills every queue.
-        print(*{"rust", *(row.ours.language for rows in groups.values() for row in rows)})
+        languages = {row.ours.language for rows in groups.values() for row in rows} - {RUNNER}
+        # The Rust worker fills the other workers' queues.
+        print(*({"rust", *languages} if languages else ()))
     if arguments.list_languages or arguments.build_only:
         return
 

@@ -2,18 +2,24 @@
 
 import itertools
 import shutil
-from contextlib import ExitStack, closing
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+from harness.broker import Vhost
 from harness.gateway import Gateway
 from harness.rabbitmq import RabbitMQ
 from harness.redis_server import Redis
 from harness.waiting import eventually
+from runner.follow_ups import Forwarder
 from runner.gauges import bytes_per_key, cpu_seconds, expect, resident_mib, stored_records
 from runner.order import OrderRun
-from runner.plan import STREAM, Case, OrderCase, Sample
+from runner.plan import STREAM, Case, FollowUpCase, OrderCase, Sample, ScheduledCase
+from runner.publishing import numbered, publish_all
+from runner.scheduled import ScheduledRun
 from runner.workers import Worker
 
 
@@ -50,6 +56,10 @@ class Bench:
         with Redis(directory) as redis:
             if isinstance(case, OrderCase):
                 return self._measure_order(case, queue_type, redis)
+            if isinstance(case, ScheduledCase):
+                return self._measure_scheduled(case, queue_type, redis)
+            if isinstance(case, FollowUpCase):
+                return self._measure_follow_ups(case, queue_type, redis)
             return self._measure(case, queue_type, redis) | {"key_bytes": bytes_per_key(redis)}
 
     def _stored_keys(self, share: int) -> Path:
@@ -76,6 +86,40 @@ class Bench:
             self._vhost.channel.queue_delete(queue)
         else:
             self._check_and_delete_queues(case, queue, left=0)
+        return sample
+
+    @contextmanager
+    def _gateway_with_own_vhost(self, redis: Redis) -> Iterator[tuple[Gateway, Vhost]]:
+        """The timer queues are shared by a whole vhost, and must not outlast their run."""
+        with ExitStack() as stack:
+            vhost = self.rabbitmq.broker.create_vhost()
+            stack.callback(vhost.broker.api, "DELETE", "vhosts", vhost.name)
+            stack.enter_context(vhost)
+            config = {"amqp_url": vhost.url(), "redis_url": redis.url}
+            yield stack.enter_context(Gateway(redis.directory, config)).await_ready(), vhost
+
+    def _measure_scheduled(self, case: ScheduledCase, queue_type: str, redis: Redis) -> Sample:
+        with self._gateway_with_own_vhost(redis) as (gateway, vhost):
+            run = ScheduledRun(case, gateway, vhost, vhost.declare("due", queue_type))
+            return run.measure(self._timed(case))
+
+    def _measure_follow_ups(self, case: FollowUpCase, queue_type: str, redis: Redis) -> Sample:
+        count = self._timed(case)
+        with self._gateway_with_own_vhost(redis) as (gateway, vhost):
+            queue, next_queue = (vhost.declare(name, queue_type) for name in ("first", "next"))
+            publish_all(gateway.client, (numbered(queue, n, case.size) for n in range(count)))
+            servers = (gateway, redis, self.rabbitmq)
+            servers_before, client_before = sum(map(cpu_seconds, servers)), time.process_time()
+            seconds = Forwarder(case, gateway.client, queue, next_queue).run(count)
+            sample: Sample = {
+                "rate": count / seconds / 1000,
+                "client_cpu": (time.process_time() - client_before) * 1e6 / count,
+                "servers_cpu": (sum(map(cpu_seconds, servers)) - servers_before) * 1e6 / count,
+            }
+            expect("the gateway's exit code", gateway.stop(), 0)
+            eventually(lambda: vhost.consumers(queue) == 0, f"{case.name} to disconnect")
+            expect(f"{case.name}: messages left", vhost.ready(queue), 0)
+            expect(f"{case.name}: messages sent on", vhost.ready(next_queue), count)
         return sample
 
     def _measure(self, case: Case, queue_type: str, redis: Redis) -> Sample:

@@ -9,16 +9,15 @@ from dataclasses import asdict
 from signal import Signals
 from typing import Any
 
-from harness.api import REQUEUE, UNAVAILABLE, publication
+from harness.api import REQUEUE, UNAVAILABLE
 from harness.gateway import Gateway
 from harness.redis_server import Redis
 from harness.stream import Stream, StreamEnded
 from harness.waiting import eventually
 from runner.gauges import cpu_seconds, expect, stored_records
 from runner.plan import OrderCase, Sample
+from runner.publishing import numbered, publish_all
 from runner.workers import Worker
-
-PER_PUBLISH = 2000
 
 # Of a takeover: the leases at the reader, and the messages taken before and after the signal.
 HELD_AT_READER, BEFORE_SIGNAL, AFTER_SIGNAL = 10, 500, 2000
@@ -92,18 +91,12 @@ class OrderRun:
 
     def _fill(self, count: int) -> None:
         """Publishes through the gateway, because the Rust worker sets no order key."""
-        for first in range(0, count, PER_PUBLISH):
-            publications = [
-                publication(
-                    self._queue,
-                    number.to_bytes(8, "little").ljust(self._case.size, b"x"),
-                    message_id=f"{self._queue:-<24}{number:012}",
-                    correlation_id=f"key-{number % self._case.keys}",
-                )
-                for number in range(first, min(first + PER_PUBLISH, count))
-            ]
-            if not self._reader.client.publish(*publications).all_confirmed:
-                raise RuntimeError(f"{self._case.name}: a message was not confirmed")
+        case = self._case
+        messages = (
+            numbered(self._queue, number, case.size, correlation_id=f"key-{number % case.keys}")
+            for number in range(count)
+        )
+        publish_all(self._reader.client, messages)
 
     def _idle_stream(self) -> Stream:
         """Makes the first replica the reader, and keeps it so, while it holds no message."""

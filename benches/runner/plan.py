@@ -5,9 +5,24 @@ from signal import SIGKILL, SIGTERM, Signals
 from typing import Literal
 
 QUEUE_TYPES = ("classic", "quorum")
+# The language of a case that the runner does itself, with no worker.
+RUNNER = "runner"
 
 Metric = Literal[
-    "rate", "p50", "p99", "cpu", "broker_cpu", "cost", "idle_rss", "rss", "key_bytes", "resume"
+    "rate",
+    "p50",
+    "p99",
+    "worst",
+    "cpu",
+    "broker_cpu",
+    "cost",
+    "servers_cpu",
+    "client_cpu",
+    "idle_rss",
+    "rss",
+    "peak_rss",
+    "key_bytes",
+    "resume",
 ]
 
 Sample = dict[Metric, float]
@@ -52,6 +67,19 @@ class OrderCase(Case):
     spare: int = 0
     # Measures the time until hand-outs resume after the reader gets this signal.
     signal: Signals | None = None
+
+
+@dataclass(frozen=True)
+class ScheduledCase(Case):
+    """Schedules its messages, and cancels every second one."""
+
+    # How many fall due each second. 0 publishes them all at once, which makes the baseline.
+    due_rate: int = 0
+
+
+@dataclass(frozen=True)
+class FollowUpCase(Case):
+    """Sends one message on for each that it acks. `kind` says how."""
 
 
 # A case, and a type of queue.
@@ -101,6 +129,15 @@ UNORDERED = replace(ORDERED, name="the same, unordered", ordered=False)
 RELAYED = replace(ORDERED, name="ordered, relayed", relayed=True)
 # Few keys make the worker slower than the broker, so that `look_ahead` stays full.
 WAITING = replace(ORDERED, keys=100, share=0.5, spare=10_000, queue_types=("classic",))
+
+PLAIN = ScheduledCase(
+    "after as many plain publishes", RUNNER, "publish", share=2.5, queue_types=("quorum",)
+)
+SCHEDULED = replace(PLAIN, name="scheduled", due_rate=2000)
+
+FOLLOW_UPS = FollowUpCase("follow-ups", RUNNER, "follow-up", share=0.25)
+PUBLISH_EACH = replace(FOLLOW_UPS, name="Publish, then Ack, for each", kind="publish-each")
+PUBLISH_BATCH = replace(FOLLOW_UPS, name="Publish, then Ack, in batches", kind="publish-batch")
 
 ROWS = [
     Row("rust", "Rust, no keys", replace(STREAM, name="no keys", dedup=False), LAPIN),
@@ -202,10 +239,35 @@ ROWS = [
         replace(WAITING, name="1,000 waiting", look_ahead=1000),
         "cpu",
     ),
+    Row("scheduled", "Gateway memory before scheduling", SCHEDULED, metric="idle_rss"),
+    Row("scheduled", "Gateway memory while all scheduled messages wait", SCHEDULED, PLAIN, "rss"),
+    Row(
+        "scheduled",
+        "Gateway memory, the most until all are due",
+        SCHEDULED,
+        PLAIN,
+        "peak_rss",
+        "rss",
+    ),
+    Row("scheduled", "Lateness of a scheduled message, median", SCHEDULED, metric="p50"),
+    Row("scheduled", "Lateness of a scheduled message, 99th percentile", SCHEDULED, metric="p99"),
+    Row("scheduled", "Lateness of a scheduled message, largest", SCHEDULED, metric="worst"),
+    Row(
+        "follow-ups",
+        "Ack with a follow-up, one at a time",
+        replace(FOLLOW_UPS, name="one follow-up at a time", prefetch=1, share=0.02),
+        replace(PUBLISH_EACH, name="Publish, then Ack", prefetch=1, share=0.02),
+    ),
+    Row("follow-ups", "Ack with a follow-up, 250 in flight", FOLLOW_UPS, PUBLISH_EACH),
+    Row("follow-ups", "Ack with a follow-up, 250 in flight", FOLLOW_UPS, PUBLISH_BATCH),
+    Row("follow-ups", "Servers' CPU for each follow-up", FOLLOW_UPS, PUBLISH_BATCH, "servers_cpu"),
+    Row("follow-ups", "Client's CPU for each follow-up", FOLLOW_UPS, PUBLISH_BATCH, "client_cpu"),
 ]
 
 GROUPS = list(dict.fromkeys(row.group for row in ROWS))
 ORDER_GROUPS = [group for group in GROUPS if group.startswith("order-")]
+# The other binary of `--against` may be a release that lacks what these need.
+NOT_COMPARED = [*ORDER_GROUPS, "scheduled", "follow-ups"]
 
 
 def turns_of(rows: list[Row], only: str | None) -> list[Turn]:
