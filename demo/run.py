@@ -70,6 +70,7 @@ def start_pipeline(
     for stage in stages:
         stage.wait_for(partial(vhost.consumers, stage.queue), "it to subscribe")
     say("Pipeline: " + " > ".join(f"{stage.queue} ({stage.language})" for stage in stages))
+    say("Each stage acks an order and publishes it to the next in one step.")
     say(f"Dashboard: http://{gateways[1].http_address}")
     return vhost, gateways, stages
 
@@ -140,6 +141,7 @@ def report(stages: Sequence[Stage], counts: Sequence[Counts]) -> None:
     if counts[1].done_twice:
         say("A worker that is killed between its work and its ack has that work run again.")
         say("clients/python/examples/exactly_once.py shows how to close that gap.")
+        say("The next stage is still sent the order once, by the ack that wins.")
 
 
 def main(languages: Sequence[str]) -> int:

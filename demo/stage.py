@@ -49,7 +49,7 @@ class Stage(Process):
 
 
 def count_stages(stages: Sequence[Stage], orders: set[str]) -> list[Counts]:
-    """What one stage has done is what the next was sent."""
+    """An order that one stage has done is due at the next: the stage's ack publishes it there."""
     result: list[Counts] = []
     for stage in stages:
         result.append(stage.count(result[-1].done if result else orders))
