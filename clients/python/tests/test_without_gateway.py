@@ -64,8 +64,17 @@ def test_any_json_value_can_be_the_body(value):
     assert (message.json(), message.content_type) == (value, "application/json")
 
 
+def unused_client():
+    """A client dials only when a call is made or a consumer runs, and these tests do neither."""
+    return ackgate.connect("gateway.invalid:50051")
+
+
 def consumer(**options):
-    return ackgate.connect("localhost:50051").consumer("orders", charge_async, **options)
+    return unused_client().consumer("orders", charge_async, **options)
+
+
+def batch_consumer(**options):
+    return unused_client().batch_consumer("orders", charge_async, **options)
 
 
 def publication(body=b"", **properties):
@@ -84,6 +93,10 @@ def publication(body=b"", **properties):
         (lambda: consumer(lease_duration=0), "lease_duration must be"),
         (lambda: consumer(max_attempts=-1), "max_attempts must be"),
         (lambda: consumer(prefetch=5), "unknown option 'prefetch'"),
+        (lambda: consumer(batch_wait=1), "unknown option 'batch_wait'"),
+        (lambda: batch_consumer(batch_wait=float("nan")), "batch_wait must be"),
+        (lambda: batch_consumer(batch_wait="1s"), "batch_wait must be"),
+        (lambda: batch_consumer(split_failed_batch="no"), "split_failed_batch must be"),
         (lambda: publication({"id": 1}), "bytes or text, not dict"),
         (lambda: publication(b"{}", json={}), "either a body or json"),
         (lambda: ackgate.Publication("orders"), "either a body or json"),

@@ -14,6 +14,7 @@ from ackgate._options import ConnectOptions, ConsumeOptions, Tls
 from ackgate._publication import Properties, Publication
 from ackgate._scheduled import CancelOutcome
 from ackgate._settlement import Action, Discard, Reject, Requeue, Retry, Settlement, Snooze, Verdict
+from ackgate._state import ConsumerState, ConsumerStatus
 
 __all__ = [
     "Action",
@@ -24,6 +25,8 @@ __all__ = [
     "ConnectOptions",
     "ConsumeOptions",
     "Consumer",
+    "ConsumerState",
+    "ConsumerStatus",
     "Discard",
     "Error",
     "HeaderValue",

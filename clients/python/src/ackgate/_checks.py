@@ -1,5 +1,6 @@
 """Checks of arguments that several parts share."""
 
+import math
 from collections.abc import Mapping
 
 _MAX_CHECKPOINT_BYTES = 64 << 10
@@ -21,6 +22,18 @@ def check_count(name: str, value: int) -> int:
 def check_positive(name: str, value: float) -> float:
     if not value > 0:
         raise ValueError(f"{name} must be more than 0 seconds, not {value!r}")
+    return value
+
+
+def check_wait(name: str, value: float) -> float:
+    if not isinstance(value, int | float) or not 0 <= value < math.inf:
+        raise ValueError(f"{name} must be a finite number of seconds, 0 or more, not {value!r}")
+    return value
+
+
+def check_flag(name: str, value: bool) -> bool:
+    if not isinstance(value, bool):
+        raise TypeError(f"{name} must be True or False, not {value!r}")
     return value
 
 

@@ -9,6 +9,7 @@ from datetime import datetime
 from typing import TYPE_CHECKING, NamedTuple
 
 from ackgate import _process
+from ackgate._batcher import Batcher
 from ackgate._checks import check_count, check_names
 from ackgate._consumer import Consumer, ManualConsumer, _Handle
 from ackgate._consumer_task import ConsumerTask
@@ -27,7 +28,7 @@ from ackgate._unary_lease_manager import UnaryLeaseManager
 from ackgate.v1 import gateway_pb2 as pb
 
 if TYPE_CHECKING:
-    from typing_extensions import Unpack
+    from typing_extensions import Self, Unpack
 
 Handler = Callable[[Message], Awaitable[object]]
 BatchHandler = Callable[[list[Message]], Awaitable[object]]
@@ -76,7 +77,7 @@ class Client:
         await self.consumer(queue, handler, **options).run()
 
     def consumer(self, queue: str, handler: Handler, **options: Unpack[ConsumeOptions]) -> Consumer:
-        """As `consume`, with a handle that can be run, stopped and given another concurrency."""
+        """As `consume`, with a handle that can be run, paused, resized and stopped."""
         workers = HandlerDispatcher(handler, options.get("concurrency", 10), None)
         return Consumer(self._new_task(queue, workers, options), self._consumers)
 
@@ -86,11 +87,18 @@ class Client:
         handler: BatchHandler,
         *,
         batch_size: int = 100,
+        batch_wait: float = 0,
+        split_failed_batch: bool = False,
         **options: Unpack[ConsumeOptions],
     ) -> Consumer:
-        """The handler gets a list, and may settle each message. Its result settles the others."""
-        check_count("batch_size", batch_size)
-        workers = HandlerDispatcher(handler, options.get("concurrency", 1), batch_size)
+        """The handler gets a list, and may settle each message. Its result settles the others.
+
+        A batch waits up to `batch_wait` to fill, counted from its first message. With
+        `split_failed_batch`, a batch that fails is halved and run again until single messages
+        fail, so the handler must be safe to repeat.
+        """
+        batcher = Batcher(batch_size, batch_wait, split_failed_batch)
+        workers = HandlerDispatcher(handler, options.get("concurrency", 1), batcher)
         return Consumer(self._new_task(queue, workers, options), self._consumers)
 
     def messages(self, queue: str, **options: Unpack[ConsumeOptions]) -> ManualConsumer:
@@ -224,7 +232,7 @@ class Client:
                 leases.close()
             await self._gateways.close()
 
-    async def __aenter__(self) -> Client:
+    async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *_: object) -> None:

@@ -7,6 +7,7 @@ from ackgate._checks import check_count
 from ackgate._consumer_task import ConsumerTask
 from ackgate._dispatcher import ManualDispatcher
 from ackgate._message import Message
+from ackgate._state import ConsumerState
 
 
 class _Handle:
@@ -23,6 +24,22 @@ class _Handle:
     @concurrency.setter
     def concurrency(self, value: int) -> None:
         self._consumer_task.set_concurrency(check_count("concurrency", value))
+
+    @property
+    def state(self) -> ConsumerState:
+        """What the consumer is doing now. Any thread may read it."""
+        return self._consumer_task.state
+
+    def pause(self) -> None:
+        """Starts no more handlers until `resume`, and requeues the messages that have not started.
+
+        Running handlers finish. It returns at once, and costs no message an attempt.
+        """
+        self._consumer_task.set_paused(True)
+
+    def resume(self) -> None:
+        """Ends a pause."""
+        self._consumer_task.set_paused(False)
 
     def stop(self) -> None:
         """Takes no new work, finishes what runs, and requeues the rest. It returns at once."""

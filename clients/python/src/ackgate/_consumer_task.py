@@ -19,6 +19,7 @@ from ackgate._message import Message
 from ackgate._options import MAX_RESPONSE_BYTES, ConsumeOptions
 from ackgate._request import retry_policy
 from ackgate._settlement import REQUEUE
+from ackgate._state import ConsumerState
 from ackgate._subscriber import Subscriber
 from ackgate.v1 import gateway_pb2 as pb
 
@@ -56,6 +57,16 @@ class ConsumerTask:
         self._subscriber: Subscriber | None = None
         self._error: Exception | None = None
 
+    @property
+    def state(self) -> ConsumerState:
+        if self._error:
+            return ConsumerState("failed", detail=str(self._error))
+        if self.stopping.is_set():
+            return ConsumerState("stopped")
+        if self.dispatcher.paused:
+            return ConsumerState("paused")
+        return self._subscriber.state if self._subscriber else ConsumerState("connecting")
+
     async def run(self) -> None:
         gateways, dispatcher, subscribe = self._gateways, self.dispatcher, self._subscribe
         subscribe.client_id = gateways.client_id
@@ -69,6 +80,7 @@ class ConsumerTask:
             subscribing.cancel()
             await self._wind_down(subscriber, leases)
         finally:
+            self.stopping.set()
             subscribing.cancel()
             leases.close()
             dispatcher.cancel_all()
@@ -82,9 +94,22 @@ class ConsumerTask:
             self._subscriber.update_flow()
         self.dispatcher.dispatch()
 
+    def set_paused(self, paused: bool) -> None:
+        self.dispatcher.paused = paused
+        self.apply_pause()
+
+    def apply_pause(self) -> None:
+        """Acts on `dispatcher.paused`, which the blocking client sets from its caller's thread."""
+        if self._subscriber:
+            self._subscriber.update_flow()
+        if self.dispatcher.paused:
+            self.dispatcher.requeue_unstarted()
+        else:
+            self.dispatcher.dispatch()
+
     def stop(self) -> None:
         self.stopping.set()
-        self.dispatcher.requeue_waiting()
+        self.dispatcher.close()
 
     async def _keep_subscribed(self, subscriber: Subscriber) -> None:
         try:
@@ -95,7 +120,7 @@ class ConsumerTask:
     async def _wind_down(self, subscriber: Subscriber, leases: LeaseManager) -> None:
         dispatcher = self.dispatcher
         subscriber.update_flow()
-        dispatcher.requeue_waiting()
+        dispatcher.close()
         await _until(lambda: not dispatcher.busy, self._stop_timeout)
         deadline = time.monotonic() + _FINAL_ANSWER_TIMEOUT
         await self._revoke_remaining(leases)
@@ -119,8 +144,10 @@ class ConsumerTask:
         return error.permanent and not (self._wait_for_queue and error.code == StatusCode.NOT_FOUND)
 
     def _stop_with(self, error: Exception) -> None:
-        self._error = self._error or error
-        self.stopping.set()
+        if not self._error:
+            self._error = error
+            log.error("the consumer of %r has failed: %s", self._subscribe.queue, error)
+        self.stop()
 
     # The methods of LeaseManagerListener.
 

@@ -9,6 +9,7 @@ from inspect import isawaitable
 from types import CoroutineType
 from typing import Any
 
+from ackgate._batcher import Batcher
 from ackgate._event_loop_guard import EventLoopGuard
 from ackgate._handler_call import HandlerCall, check_handler
 from ackgate._message import Message
@@ -16,10 +17,13 @@ from ackgate._settlement import ACK, REQUEUE, Settlement, describe
 
 
 class Dispatcher(ABC):
-    batch_size: int | None = None
+    _batcher: Batcher | None = None
 
     def __init__(self, concurrency: int) -> None:
         self.concurrency = concurrency
+        # The blocking client sets this from other threads, so that its pause takes effect at once.
+        self.paused = False
+        self._closed = False
         self._waiting: deque[Message] = deque()
         self._guard = EventLoopGuard(self.dispatch)
         # A SystemExit or KeyboardInterrupt from the user's code, raised once the consumer stops.
@@ -27,7 +31,16 @@ class Dispatcher(ABC):
 
     @property
     def prefetch(self) -> int:
-        return min(self.concurrency * (self.batch_size or 1), 0xFFFF_FFFF)
+        return min(self.concurrency * (self._batcher.size if self._batcher else 1), 0xFFFF_FFFF)
+
+    @property
+    def accepting(self) -> bool:
+        return not (self.paused or self._closed)
+
+    def set_granted_prefetch(self, prefetch: int) -> None:
+        if self._batcher:
+            self._batcher.set_granted_prefetch(prefetch)
+            self.dispatch()
 
     def start(self, stop_consumer: Callable[[], None]) -> None:
         self._stop_consumer = stop_consumer
@@ -57,6 +70,8 @@ class Dispatcher(ABC):
     def cancel_all(self) -> None: ...
 
     def offer(self, messages: list[Message]) -> None:
+        if self._batcher:
+            self._batcher.received(messages)
         self._waiting.extend(messages)
         self.dispatch()
 
@@ -68,6 +83,18 @@ class Dispatcher(ABC):
         while self._waiting:
             self._waiting.popleft()._settle(REQUEUE)
 
+    def requeue_unstarted(self) -> None:
+        """Requeues the waiting messages, and the halves of failed batches that have not run."""
+        if self._batcher:
+            self._batcher.requeue_halves()
+        self.requeue_waiting()
+
+    def close(self) -> None:
+        self._closed = True
+        self.requeue_unstarted()
+        if self._batcher:
+            self._batcher.close()
+
 
 class HandlerDispatcher(Dispatcher):
     """Runs a handler. One task takes message after message, for as long as any are waiting.
@@ -78,11 +105,11 @@ class HandlerDispatcher(Dispatcher):
     """
 
     def __init__(
-        self, handler: Callable[[Any], object], concurrency: int, batch_size: int | None
+        self, handler: Callable[[Any], object], concurrency: int, batcher: Batcher | None
     ) -> None:
         check_handler(handler)
         super().__init__(concurrency)
-        self.batch_size = batch_size
+        self._batcher = batcher
         self._handler = handler
         # A dict for its order, so that handlers are cancelled oldest first.
         self._calls: dict[HandlerCall, None] = {}
@@ -93,8 +120,8 @@ class HandlerDispatcher(Dispatcher):
         return bool(self._calls)
 
     def dispatch(self) -> None:
-        has_work = self._waiting and len(self._calls) < self.concurrency
-        if has_work and not self._starting and self._guard.may_start():
+        has_slot = len(self._calls) < self.concurrency and not self._starting
+        if has_slot and self._has_work() and self._guard.may_start():
             self._starting = self._context.copy().run(asyncio.create_task, self._work())
 
     def settled(self, messages: list[Message]) -> None:
@@ -108,6 +135,13 @@ class HandlerDispatcher(Dispatcher):
         for call in self._calls:
             call.cancel()
 
+    def _has_work(self) -> bool:
+        if self.paused:
+            return False
+        if self._batcher:
+            return self._batcher.has_batch(self._waiting, self.dispatch)
+        return bool(self._waiting)
+
     async def _work(self) -> None:
         task = asyncio.current_task()
         assert task
@@ -115,23 +149,22 @@ class HandlerDispatcher(Dispatcher):
             # An eager task factory runs this inside create_task, before `_starting` is set.
             await asyncio.sleep(0)
         self._starting = None
-        calls, size = self._calls, self.batch_size
+        calls, batcher, has_work = self._calls, self._batcher, self._has_work
         may_start, context = self._guard.may_start, self._context
         # Python 3.10 cannot tell whether a task has a cancellation pending.
         cancelling = getattr(task, "cancelling", lambda: 0)
         call = HandlerCall(task)
         calls[call] = None
+        reusable = True
         try:
-            while (waiting := self._waiting) and len(calls) <= self.concurrency and may_start():
-                if size:
-                    messages = [waiting.popleft() for _ in range(min(size, len(waiting)))]
-                else:
-                    messages = [waiting.popleft()]
+            while has_work() and len(calls) <= self.concurrency and may_start():
+                waiting = self._waiting
+                messages = batcher.take(waiting, call) if batcher else [waiting.popleft()]
                 call.messages = messages
                 if not self._starting:
                     self.dispatch()
                 try:
-                    result = self._handler(messages.copy() if size else messages[0])
+                    result = self._handler(messages.copy() if batcher else messages[0])
                     if type(result) is CoroutineType or isawaitable(result):
                         result = await result
                         # The handler returned a coroutine. Its work is not done until that has run.
@@ -141,16 +174,20 @@ class HandlerDispatcher(Dispatcher):
                     if asyncio.current_task(task.get_loop()) is not task:
                         # The garbage collector is closing this coroutine.
                         raise
-                    call.fail(error)
+                    if not (batcher and batcher.split(call, error)):
+                        call.fail(error)
                     if isinstance(error, SystemExit | KeyboardInterrupt):
                         self.exit_with(error)
-                    if not isinstance(error, Exception):
-                        break
+                    reusable = isinstance(error, Exception)
                 else:
                     for message in messages:
                         message._settle(ACK)
+                if batcher:
+                    batcher.call_ended(call)
+                    if not self.accepting:
+                        batcher.requeue_halves()
                 # A task that was cancelled once would confuse the next handler's timeouts.
-                if call.cancelled or cancelling() or _has_changed(context):
+                if not reusable or call.cancelled or cancelling() or _has_changed(context):
                     break
         finally:
             del calls[call]
@@ -180,7 +217,8 @@ class ManualDispatcher(Dispatcher):
 
     async def take(self) -> Message | None:
         while not self._ended:
-            if self._waiting and len(self._taken) < self.concurrency and self._guard.may_start():
+            has_slot = len(self._taken) < self.concurrency and not self.paused
+            if self._waiting and has_slot and self._guard.may_start():
                 message = self._waiting.popleft()
                 self._taken.add(message)
                 return message

@@ -76,6 +76,8 @@ class Lease:
     _settling = False
     # A checkpoint is being saved, and the settlement waits for that.
     _saving = False
+    # Set only for a consumer with `batch_wait`.
+    _received_at = 0.0
     _saved: bytes | None = None
     _follow_ups: FollowUps | None = None
 

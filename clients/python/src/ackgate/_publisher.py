@@ -29,6 +29,11 @@ _FINAL: dict[int, PublishOutcome] = {
 }
 
 
+def check_ordered(publications: Sequence[Publication], ordered: bool) -> None:
+    if ordered and any(publication._scheduled for publication in publications):
+        raise ValueError("an ordered publish cannot have a message with delay or deliver_at")
+
+
 class Publisher:
     """One `publish_many`. Its methods name messages by their indexes in the list."""
 
@@ -39,8 +44,7 @@ class Publisher:
         allow_unroutable: bool,
         ordered: bool,
     ) -> None:
-        if ordered and any(publication._scheduled for publication in publications):
-            raise ValueError("an ordered publish cannot have a message with delay or deliver_at")
+        check_ordered(publications, ordered)
         self._gateways = gateways
         self._publications = publications
         self._allow_unroutable = allow_unroutable

@@ -132,6 +132,14 @@ def chosen_settlement(error: BaseException) -> Settlement | None:
     return min(chosen, key=lambda settlement: _SAFEST_FIRST.index(settlement.action), default=None)
 
 
+def is_failure(error: BaseException) -> bool:
+    """Whether the error blames the message: an ordinary error, `Retry` or `Reject`."""
+    if isinstance(error, SystemExit | KeyboardInterrupt):
+        return False
+    chosen = chosen_settlement(error)
+    return chosen is None or chosen.action in ("retry", "reject")
+
+
 def settlement_for(error: BaseException, batch_size: int = 1) -> Settlement:
     settlement = chosen_settlement(error) or Settlement("retry", describe(error))
     if settlement.checkpoint and batch_size > 1:

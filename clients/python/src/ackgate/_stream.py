@@ -29,6 +29,8 @@ _BLOCKED = 0.2
 
 
 class StreamListener(Protocol):
+    def subscribed(self, stream: "Stream", settings: pb.Subscribed) -> None: ...
+
     def delivered(self, stream: "Stream", deliveries: Sequence[pb.Delivery]) -> None: ...
 
     def answered(self, request: Request, results: Results) -> None: ...
@@ -225,6 +227,7 @@ class Stream:
                 interval = response.subscribed.heartbeat_interval.ToNanoseconds() / 1e9
                 self._silence_limit = _MISSED_HEARTBEATS * interval or self._silence_limit
                 self._watch()
+                self._listener.subscribed(self, response.subscribed)
             case "revoked":
                 self._listener.revoked(response.revoked)
             case "notice":

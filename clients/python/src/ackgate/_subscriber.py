@@ -13,6 +13,7 @@ from ackgate._lease_manager import LeaseManager
 from ackgate._log import log
 from ackgate._request import Request, Results
 from ackgate._settlement import REQUEUE
+from ackgate._state import ConsumerState, state_after
 from ackgate._stream import Stream
 from ackgate.v1 import gateway_pb2 as pb
 
@@ -39,6 +40,8 @@ class Subscriber:
         self._stopping = stopping
         # The one that delivers, and any older ones that are draining.
         self._streams: list[Stream] = []
+        self._flow_changed = asyncio.Event()
+        self.state = ConsumerState("connecting")
 
     @property
     def flow_answered(self) -> bool:
@@ -52,11 +55,18 @@ class Subscriber:
             await self._leases.tried()
             if self._stopping.is_set():
                 return
+            if self._dispatcher.paused:
+                # A stream cannot begin paused, so it would be handed messages only to return them.
+                self._flow_changed.clear()
+                await self._flow_changed.wait()
+                continue
             self._subscribe.prefetch = self._dispatcher.prefetch
             stream = Stream(self._gateways, self._subscribe, self)
             self._streams.append(stream)
             opened_at = time.monotonic()
             await stream.retired.wait()
+            if stream.error:
+                self.state = ConsumerState("connecting", detail=str(stream.error))
             self._dispatcher.requeue_waiting()
             if stream.refused_follow_ups:
                 self._leases.known_routes.forget()
@@ -71,10 +81,11 @@ class Subscriber:
             await backoff.pause(stopping=draining)
 
     def update_flow(self) -> None:
-        """Sends the dispatcher's prefetch, and pauses the stream if the consumer is stopping."""
+        """Sends the dispatcher's prefetch, and whether the consumer is paused or stopping."""
+        self._flow_changed.set()
         for stream in self._streams:
             if not stream.retired.is_set():
-                stream.flow(self._dispatcher.prefetch, paused=self._stopping.is_set())
+                stream.flow(self._dispatcher.prefetch, paused=not self._dispatcher.accepting)
 
     def close(self) -> None:
         for stream in self._streams.copy():
@@ -82,9 +93,15 @@ class Subscriber:
 
     # The methods of StreamListener.
 
+    def subscribed(self, stream: Stream, settings: pb.Subscribed) -> None:
+        if not stream.retired.is_set():
+            self._dispatcher.set_granted_prefetch(settings.prefetch)
+            if self.state.status == "connecting":
+                self.state = ConsumerState("flowing")
+
     def delivered(self, stream: Stream, deliveries: Sequence[pb.Delivery]) -> None:
         messages = self._leases.hold(stream, deliveries)
-        if self._stopping.is_set() or stream.retired.is_set():
+        if not self._dispatcher.accepting or stream.retired.is_set():
             for message in messages:
                 message._settle(REQUEUE)
         else:
@@ -98,6 +115,8 @@ class Subscriber:
         self._leases.revoke_ids(revoked.lease_ids, f"was revoked ({reason})")
 
     def notice(self, stream: Stream, notice: pb.Notice) -> None:
+        if not stream.retired.is_set():
+            self.state = state_after(notice)
         level = logging.INFO if notice.state in _ROUTINE_STATES else logging.WARNING
         queue, state = self._subscribe.queue, _name(pb.StreamState, notice.state)
         log.log(level, "%r at %s is %s: %s", queue, stream.address, state, notice.detail)

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 from ackgate._handler_call import check_handler
 from ackgate._process import check_fork
-from ackgate._settlement import describe
+from ackgate._settlement import Requeue, describe
 
 T = TypeVar("T")
 
@@ -109,16 +109,25 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_after_fork)
 
 
-def in_thread(handler: Callable[[T], object]) -> Callable[[T], Awaitable[None]]:
+def check_blocking_handler(handler: object) -> None:
     check_handler(handler)
     if inspect.iscoroutinefunction(handler):
         raise TypeError(_NOT_BLOCKING)
+
+
+def in_thread(
+    handler: Callable[[T], object], is_paused: Callable[[], bool]
+) -> Callable[[T], Awaitable[None]]:
+    check_blocking_handler(handler)
 
     async def run(argument: T) -> None:
         errors: list[BaseException] = []
 
         def call() -> None:
             try:
+                # Another thread may have paused the consumer since the loop chose this call.
+                if is_paused():
+                    raise Requeue
                 result = handler(argument)
                 # Acking here would lose a message whose work never ran.
                 if inspect.iscoroutine(result):

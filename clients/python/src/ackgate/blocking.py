@@ -19,7 +19,7 @@ from ackgate._scheduled import id_list
 from ackgate._threads import background_loop, in_thread, submit, wait_for
 
 if TYPE_CHECKING:
-    from typing_extensions import Unpack
+    from typing_extensions import Self, Unpack
 
 __all__ = ["Client", "Consumer", "ManualConsumer", "connect"]
 
@@ -30,6 +30,7 @@ class _BlockingHandle(Generic[H]):
     def __init__(self, consumer: H) -> None:
         self._consumer = consumer
         self._concurrency = consumer.concurrency
+        self._stop_asked = False
 
     @property
     def concurrency(self) -> int:
@@ -41,8 +42,36 @@ class _BlockingHandle(Generic[H]):
         self._concurrency = check_count("concurrency", value)
         background_loop().call_soon_threadsafe(setattr, self._consumer, "concurrency", value)
 
+    @property
+    def state(self) -> ackgate.ConsumerState:
+        """What the consumer is doing now."""
+        state = self._consumer.state
+        # The loop may not have seen the stop yet.
+        stopped = self._stop_asked and state.status != "failed"
+        return ackgate.ConsumerState("stopped") if stopped else state
+
+    def pause(self) -> None:
+        """Starts no more handlers until `resume`, and requeues the messages that have not started.
+
+        Running handlers finish. It returns at once, so a signal handler may call it.
+        """
+        self._set_paused(True)
+
+    def resume(self) -> None:
+        """Ends a pause."""
+        self._set_paused(False)
+
+    def _set_paused(self, paused: bool) -> None:
+        task = self._consumer._consumer_task
+        task.dispatcher.paused = paused
+        background_loop().call_soon_threadsafe(task.apply_pause)
+
+    def _is_paused(self) -> bool:
+        return self._consumer._consumer_task.dispatcher.paused
+
     def stop(self) -> None:
         """Begins a graceful stop, and returns at once. A signal handler may call it."""
+        self._stop_asked = True
         background_loop().call_soon_threadsafe(self._consumer.stop)
 
 
@@ -102,7 +131,9 @@ class Client:
         handler: Callable[[ackgate.Message], object],
         **options: Unpack[ackgate.ConsumeOptions],
     ) -> Consumer:
-        return Consumer(self._client.consumer(queue, in_thread(handler), **options))
+        threaded = in_thread(handler, lambda: consumer._is_paused())
+        consumer: Consumer = Consumer(self._client.consumer(queue, threaded, **options))
+        return consumer
 
     def batch_consumer(
         self,
@@ -110,12 +141,21 @@ class Client:
         handler: Callable[[list[ackgate.Message]], object],
         *,
         batch_size: int = 100,
+        batch_wait: float = 0,
+        split_failed_batch: bool = False,
         **options: Unpack[ackgate.ConsumeOptions],
     ) -> Consumer:
-        threaded = in_thread(handler)
-        return Consumer(
-            self._client.batch_consumer(queue, threaded, batch_size=batch_size, **options)
+        consumer: Consumer = Consumer(
+            self._client.batch_consumer(
+                queue,
+                in_thread(handler, lambda: consumer._is_paused()),
+                batch_size=batch_size,
+                batch_wait=batch_wait,
+                split_failed_batch=split_failed_batch,
+                **options,
+            )
         )
+        return consumer
 
     def messages(self, queue: str, **options: Unpack[ackgate.ConsumeOptions]) -> ManualConsumer:
         return ManualConsumer(self._client.messages(queue, **options))
@@ -198,7 +238,7 @@ class Client:
         if not _process.forked_in_use:
             wait_for(self._client.close())
 
-    def __enter__(self) -> Client:
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -139,6 +139,15 @@ class Driver:
     async def set_concurrency(self, concurrency):
         self.consumer.concurrency = concurrency
 
+    async def pause(self):
+        self.consumer.pause()
+
+    async def resume(self):
+        self.consumer.resume()
+
+    async def state(self):
+        return vars(self.consumer.state) | {"is_ready": self.consumer.state.is_ready}
+
     async def stop(self):
         self.consumer.stop()
 
