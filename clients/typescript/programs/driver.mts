@@ -40,6 +40,8 @@ async function consume(command: Command): Promise<void> {
   const options: ackgate.BatchOptions = {
     concurrency: command.concurrency,
     batchSize: command.batch_size,
+    batchWaitMs: ms(command.batch_wait),
+    splitFailedBatch: command.split_failed_batch,
     leaseDurationMs: ms(command.lease_duration),
     lingerMs: ms(command.linger),
     maxAttempts: command.max_attempts,
@@ -86,6 +88,14 @@ async function execute(command: Command): Promise<object | void> {
       return consume(command);
     case "set_concurrency":
       return consumer.setConcurrency(command.concurrency!);
+    case "pause":
+      return consumer.pause();
+    case "resume":
+      return consumer.resume();
+    case "state": {
+      const { isReady, ...state } = consumer.state;
+      return { ...state, is_ready: isReady };
+    }
     case "stop":
       // The reply to `consume` carries any error.
       return void consumer.stop().catch(() => {});

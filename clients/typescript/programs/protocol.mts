@@ -48,6 +48,8 @@ export interface Command {
   auto?: boolean;
   concurrency?: number;
   batch_size?: number;
+  batch_wait?: number;
+  split_failed_batch?: boolean;
   lease_duration?: number;
   linger?: number;
   max_attempts?: number;

@@ -11,3 +11,9 @@ export function checkCount(name: string, value: number, least = 1): number {
   if (Number.isInteger(value) && value >= least) return value;
   throw new RangeError(`${name} must be a whole number of at least ${least}, not ${value}`);
 }
+
+/** @internal */
+export function checkFlag(name: string, value: boolean): boolean {
+  if (typeof value === "boolean") return value;
+  throw new TypeError(`${name} must be true or false, not ${String(value)}`);
+}

@@ -25,13 +25,25 @@ import type { Publication } from "./publication.js";
 import { publish, type PublishOptions } from "./publisher.js";
 import { retryPolicy } from "./request.js";
 import { type CancelOptions, type CancelOutcome, cancelScheduled } from "./scheduled.js";
+import type { ConsumerState } from "./state.js";
 import { now, toDuration } from "./time.js";
 import { UnaryLeaseManager } from "./unary-lease-manager.js";
 
 /** Host name and PID are not unique: containers can share the name, and each has a PID 1. */
 const PROCESS_SUFFIX = randomBytes(4).toString("hex");
 
+const ONE_AT_A_TIME: BatchOptions = { batchSize: 1, batchWaitMs: 0, splitFailedBatch: false };
+
 export interface ConsumerControls {
+  /** What the consumer is doing now. */
+  readonly state: ConsumerState;
+  /**
+   * Starts no more handlers until `resume`, and requeues the messages that have not started.
+   * Running handlers finish. It costs no message an attempt.
+   */
+  pause(): void;
+  /** Ends a pause. */
+  resume(): void;
   /** Changes the most handlers running at once, and the prefetch with it. */
   setConcurrency(concurrency: number): void;
   /** Takes no new work, finishes what runs, requeues the rest, and waits for the answers. */
@@ -123,7 +135,7 @@ export class Client {
     return this.consumeBatch(queue, each, {
       ...options,
       concurrency: options.concurrency ?? 10,
-      batchSize: 1,
+      ...ONE_AT_A_TIME,
     });
   }
 
@@ -134,13 +146,13 @@ export class Client {
     const task = this.#start(queue, handler, { ...options, concurrency, batchSize });
     // A promise of its own, so that a failure that nobody awaits is an unhandled rejection.
     const done = task.done.then();
-    return Object.assign(done, controls(task, done));
+    return withControls(done, task, done);
   }
 
   /** Yields messages for you to settle. Each is renewed, and takes a slot, until you do. */
   subscribe(queue: string, options: ConsumeOptions = {}): Subscription {
-    const task = this.#start(queue, undefined, { ...options, batchSize: 1 });
-    return { ...controls(task, task.done), [Symbol.asyncIterator]: () => task.messages() };
+    const task = this.#start(queue, undefined, { ...options, ...ONE_AT_A_TIME });
+    return withControls({ [Symbol.asyncIterator]: () => task.messages() }, task, task.done);
   }
 
   /** Takes messages with no stream. They are not renewed: settle or `extend` each in time. */
@@ -251,20 +263,28 @@ export class Client {
   }
 }
 
-/** Refuses a bad handler now, before every message fails and is dead-lettered. */
-function checkHandler(handler: unknown): void {
+/** @internal Refuses a bad handler now, before every message fails and is dead-lettered. */
+export function checkHandler(handler: unknown): void {
   if (typeof handler !== "function") throw new TypeError("the handler must be a function");
   // Calling it would run none of its code, and every message would be acked.
   if (types.isGeneratorFunction(handler))
     throw new TypeError("the handler must not be a generator");
 }
 
-function controls(task: ConsumerTask, done: Promise<void>): ConsumerControls {
-  return {
+function withControls<T>(target: T, task: ConsumerTask, done: Promise<void>): T & ConsumerControls {
+  const controls: ConsumerControls = {
+    get state() {
+      return task.state;
+    },
+    pause: () => task.setPaused(true),
+    resume: () => task.setPaused(false),
     setConcurrency: (concurrency) => task.setConcurrency(concurrency),
     stop: () => {
       task.stop();
       return done;
     },
   };
+  // Object.assign would copy the state's present value in place of its getter.
+  Object.defineProperties(target, Object.getOwnPropertyDescriptors(controls));
+  return target as T & ConsumerControls;
 }

@@ -1,4 +1,5 @@
 import { once, setMaxListeners } from "node:events";
+import { Batcher } from "./batcher.js";
 import { checkCount, checkMs } from "./checks.js";
 import { Dispatcher } from "./dispatcher.js";
 import { MAX_RESPONSE_BYTES } from "./endpoint.js";
@@ -12,6 +13,7 @@ import type { Message } from "./message.js";
 import type { BatchHandler, BatchOptions } from "./options.js";
 import { retryPolicy } from "./request.js";
 import { REQUEUE } from "./settlement.js";
+import { type ConsumerState, stateOf } from "./state.js";
 import { Subscriber } from "./subscriber.js";
 import { MAX_LEASE_MS, now, Notifier, toDuration } from "./time.js";
 
@@ -34,13 +36,13 @@ export class ConsumerTask {
     gateways: Gateways,
     queue: string,
     clientId: string,
-    private readonly logger: Logger,
+    private readonly logger: Required<Logger>,
     handler: BatchHandler | undefined,
     private readonly options: BatchOptions,
   ) {
     const leaseMs = checkMs("leaseDurationMs", options.leaseDurationMs ?? 30_000, 1, MAX_LEASE_MS);
     const concurrency = checkCount("concurrency", options.concurrency ?? 10);
-    const batchSize = checkCount("batchSize", options.batchSize ?? 1);
+    const batcher = new Batcher(options);
     this.#stopTimeoutMs = checkMs("stopTimeoutMs", options.stopTimeoutMs ?? 25_000);
     const subscribe = pb.Subscribe.create({
       queue,
@@ -53,7 +55,7 @@ export class ConsumerTask {
     });
     // Throws now for a value that would otherwise fail every stream.
     pb.Subscribe.encode(subscribe);
-    this.#dispatcher = new Dispatcher(handler, concurrency, batchSize, logger, this.#progress);
+    this.#dispatcher = new Dispatcher(handler, concurrency, batcher, logger, this.#progress);
     // Every handler may listen to it.
     setMaxListeners(0, this.#stopping.signal);
     this.#leases = new LeaseManager(gateways, queue, leaseMs, logger, this.#stopping.signal, {
@@ -72,16 +74,32 @@ export class ConsumerTask {
     this.done = this.#run();
   }
 
+  get state(): ConsumerState {
+    if (this.#error) return stateOf("failed", describe(this.#error));
+    if (this.#stopping.signal.aborted) return stateOf("stopped");
+    return this.#dispatcher.paused ? stateOf("paused") : this.#subscriber.state;
+  }
+
+  setPaused(paused: boolean): void {
+    if (this.#stopping.signal.aborted || paused === this.#dispatcher.paused) return;
+    // The stream first, or the gateway would deliver the requeued messages here again.
+    this.#subscriber.setPaused(paused);
+    this.#dispatcher.setPaused(paused);
+  }
+
   setConcurrency(concurrency: number): void {
     this.#dispatcher.resize(checkCount("concurrency", concurrency));
     this.#subscriber.delivering?.resize(this.#dispatcher.prefetch);
   }
 
   stop(error?: Error): void {
-    this.#error ??= error;
+    if (error && !this.#error) {
+      this.#error = error;
+      this.logger.error(`the consumer has failed: ${quote(describe(error))}`);
+    }
     if (this.#stopping.signal.aborted) return;
     // Pause first, or the gateway would deliver the requeued messages here again.
-    this.#subscriber.delivering?.pause();
+    this.#subscriber.delivering?.setPaused(true);
     this.#stopping.abort();
     this.#dispatcher.close();
   }

@@ -1,4 +1,5 @@
 import { AsyncResource } from "node:async_hooks";
+import type { Batch, Batcher } from "./batcher.js";
 import { EventLoopGuard } from "./event-loop-guard.js";
 import { HandlerCall } from "./handler-call.js";
 import type { Lease, LeaseStream } from "./lease.js";
@@ -15,15 +16,17 @@ export class Dispatcher {
   #waiting: Lease[] = [];
   readonly #calls = new Set<HandlerCall>();
   readonly #takers: ((message: Message | undefined) => void)[] = [];
-  readonly #guard = new EventLoopGuard(() => this.#dispatch());
+  readonly #wake = () => this.#dispatch();
+  readonly #guard = new EventLoopGuard(this.#wake);
   /** The asynchronous context in which the consumer was made. */
   readonly #context = new AsyncResource("ackgate.consumer");
   #closed = false;
+  #paused = false;
 
   constructor(
     private readonly handler: BatchHandler | undefined,
     private concurrency: number,
-    private readonly batchSize: number,
+    private readonly batcher: Batcher,
     private readonly logger: Logger,
     private readonly progress: Notifier,
   ) {}
@@ -33,7 +36,22 @@ export class Dispatcher {
   }
 
   get prefetch(): number {
-    return Math.min(this.concurrency * this.batchSize, 2 ** 32 - 1);
+    return Math.min(this.concurrency * this.batcher.size, 2 ** 32 - 1);
+  }
+
+  get paused(): boolean {
+    return this.#paused;
+  }
+
+  setPaused(paused: boolean): void {
+    this.#paused = paused;
+    if (paused) this.#requeueUnstarted();
+    else this.#dispatch();
+  }
+
+  setGrantedPrefetch(prefetch: number): void {
+    this.batcher.setGrantedPrefetch(prefetch);
+    this.#dispatch();
   }
 
   resize(concurrency: number): void {
@@ -42,8 +60,9 @@ export class Dispatcher {
   }
 
   offer(leases: Lease[]): void {
+    this.batcher.received(leases);
     this.#waiting = this.#waiting.concat(leases);
-    if (this.#closed) this.requeueWaiting();
+    if (this.#closed || this.#paused) this.requeueWaiting();
     else this.#dispatch();
   }
 
@@ -70,7 +89,8 @@ export class Dispatcher {
 
   close(): void {
     this.#closed = true;
-    this.requeueWaiting();
+    this.#requeueUnstarted();
+    this.batcher.close();
     for (const resolve of this.#takers.splice(0)) resolve(undefined);
   }
 
@@ -79,23 +99,36 @@ export class Dispatcher {
     for (const call of this.#calls) call.abort(why);
   }
 
+  #requeueUnstarted(): void {
+    this.batcher.requeueHalves();
+    this.requeueWaiting();
+  }
+
   #dispatch(): void {
-    while (this.#waiting.length > 0 && this.#calls.size < this.concurrency) {
+    const { batcher, handler } = this;
+    while ((this.#waiting.length > 0 || batcher.hasHalves) && this.#calls.size < this.concurrency) {
       if (!this.#guard.mayStart()) return;
-      if (this.handler) this.#run(this.handler, this.#waiting.splice(0, this.batchSize));
-      else if (this.#takers.length > 0) this.#giveToTaker(this.#waiting.shift()!);
+      if (handler) {
+        const batch = batcher.take(this.#waiting, this.#wake);
+        if (!batch) return;
+        this.#run(handler, batch);
+      } else if (this.#takers.length > 0) this.#giveToTaker(this.#waiting.shift()!);
       else return;
     }
   }
 
-  #run(handler: BatchHandler, leases: Lease[]): void {
-    const call = new HandlerCall(leases);
+  #run(handler: BatchHandler, batch: Batch): void {
+    const call = new HandlerCall(batch.leases);
     this.#calls.add(call);
     // A context of its own, so that no other handler sees what it puts in an AsyncLocalStorage.
     const context = this.#context.runInAsyncScope(newContext);
     void context
-      .runInAsyncScope(() => call.run(handler, this.logger))
-      .then(() => this.#release(call));
+      .runInAsyncScope(() => call.run(handler, this.logger, this.batcher.splitsFailed))
+      .then((rerun) => {
+        this.batcher.callEnded(batch, rerun);
+        if (this.#closed || this.#paused) this.batcher.requeueHalves();
+        this.#release(call);
+      });
   }
 
   #giveToTaker(lease: Lease): void {

@@ -3,7 +3,7 @@ import { chosenSettlement, failedAttempt, stackOf } from "./failure.js";
 import type { Lease, LeaseCall } from "./lease.js";
 import { type Logger, quote } from "./log.js";
 import type { BatchHandler } from "./options.js";
-import { ACK, withoutCheckpoint } from "./settlement.js";
+import { ACK, type Settlement, withoutCheckpoint } from "./settlement.js";
 
 /** Takes one slot. It is a running handler, or a message taken in manual mode. */
 export class HandlerCall implements LeaseCall {
@@ -38,8 +38,11 @@ export class HandlerCall implements LeaseCall {
     this.onUpdate?.();
   }
 
-  /** Calls the handler, and settles what it left unsettled. */
-  async run(handler: BatchHandler, logger?: Logger): Promise<void> {
+  /**
+   * Calls the handler, and settles what it left unsettled. If the batch fails and is to be split,
+   * those messages are returned instead.
+   */
+  async run(handler: BatchHandler, logger?: Logger, splitsFailed = false): Promise<Lease[]> {
     let settlement = ACK;
     try {
       await handler(
@@ -49,6 +52,12 @@ export class HandlerCall implements LeaseCall {
     } catch (error) {
       const chosen = chosenSettlement(error);
       settlement = chosen ?? failedAttempt(error);
+      const rerun = splitsFailed ? this.#toRerun(settlement) : [];
+      if (rerun.length > 0) {
+        const reason = quote(settlement.reason ?? "");
+        logger?.warn(`a batch of ${this.leases.length} failed, and is split: ${reason}`);
+        return rerun;
+      }
       if (settlement.checkpoint && this.leases.length > 1) {
         logger?.warn("a checkpoint belongs to one message, so that of a batch is left out");
         settlement = withoutCheckpoint(settlement);
@@ -64,5 +73,11 @@ export class HandlerCall implements LeaseCall {
       // After a lease has ended, an ack still marks its key as done, but a nack does nothing.
       if (settlement === ACK || !lease.revoked || lease.revokedByStop) lease.settle(settlement);
     }
+    return [];
+  }
+
+  #toRerun({ action }: Settlement): Lease[] {
+    const blamesMessage = action === "retry" || action === "reject";
+    return blamesMessage && this.leases.length > 1 ? this.leases.filter(({ live }) => live) : [];
   }
 }

@@ -44,3 +44,4 @@ export {
   Snooze,
   type Verdict,
 } from "./settlement.js";
+export type { ConsumerState, ConsumerStatus } from "./state.js";

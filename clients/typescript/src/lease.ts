@@ -58,6 +58,8 @@ export class Lease implements MessageLease {
   /** The stream that delivered it, which may since have ended. */
   stream: LeaseStream | undefined;
   expiresAt = Infinity;
+  /** Set only for a consumer with `batchWaitMs`. */
+  receivedAt = 0;
   checkpoint: Buffer;
   followUps: FollowUps | undefined;
   /** Set while checkpoints are being saved. It resolves once the last of them has ended. */

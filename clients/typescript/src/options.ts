@@ -61,8 +61,15 @@ export interface ConsumeOptions extends RetryPolicy {
 }
 
 export interface BatchOptions extends ConsumeOptions {
-  /** The most messages in a batch. No batch waits to fill. Default: 100. */
+  /** The most messages in a batch. Default: 100. */
   batchSize?: number;
+  /** How long a batch waits to fill, counted from its first message. Default: 0. */
+  batchWaitMs?: number;
+  /**
+   * True halves a batch that fails and runs the halves, until single messages fail. Only those
+   * spend an attempt or are rejected. The handler must be safe to repeat.
+   */
+  splitFailedBatch?: boolean;
 }
 
 export interface CallOptions {

@@ -79,6 +79,13 @@ export function* chunks(entries: Entry[]): Generator<Entry[]> {
   if (chunk.length > 0) yield chunk;
 }
 
+/** @internal */
+export function checkOrdered(publication: pb.Publication, { ordered }: PublishOptions): void {
+  if (ordered && (publication.delay ?? publication.deliverAt)) {
+    throw new TypeError("an ordered publish cannot have a message with delayMs or deliverAt");
+  }
+}
+
 const isConfirmed = ({ result }: Entry) => result.outcome === "confirmed";
 const isUndecided = ({ result }: Entry) =>
   result.outcome === "unknown" || result.outcome === "not_sent";
@@ -182,9 +189,7 @@ export async function publish(
   const outcome = options.ordered ? "not_sent" : "unknown";
   const entries = publications.map((each): Entry => {
     const publication = encodePublication(each);
-    if (options.ordered && (publication.delay ?? publication.deliverAt)) {
-      throw new TypeError("an ordered publish cannot have a message with delayMs or deliverAt");
-    }
+    checkOrdered(publication, options);
     const { messageId } = publication.message;
     return { publication, result: { messageId, outcome, detail: "" } };
   });

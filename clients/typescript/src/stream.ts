@@ -26,7 +26,7 @@ export interface StreamListener {
   delivered(stream: Stream, deliveries: pb.Delivery[]): void;
   answered(request: Request, results: pb.LeaseResult[]): void;
   revoked(revoked: pb.Revoked): void;
-  notice(notice: pb.Notice): void;
+  notice(stream: Stream, notice: pb.Notice): void;
   /** The consumer needs another stream. Called once, with no error if the gateway is draining. */
   retired(stream: Stream, error?: GatewayError): void;
   ended(stream: Stream): void;
@@ -36,7 +36,7 @@ export interface StreamListener {
 export class Stream implements LeaseStream {
   open = true;
   retired = false;
-  /** Whether the gateway has answered `pause`, after which no delivery follows. */
+  /** Whether the gateway has answered the pause, after which no delivery follows. */
   paused = false;
   /** Its error may be about one ack's follow-ups, and then says nothing about the consumer. */
   refusedFollowUps = false;
@@ -71,8 +71,10 @@ export class Stream implements LeaseStream {
     this.#write({ $case: "flow", value: { prefetch } });
   }
 
-  pause(): void {
-    this.#pauseId = this.#write({ $case: "flow", value: { prefetch: 0, paused: true } });
+  setPaused(paused: boolean): void {
+    const id = this.#write({ $case: "flow", value: { prefetch: 0, paused } });
+    this.#pauseId = paused ? id : undefined;
+    this.paused &&= paused;
   }
 
   /** Everything settled in one turn of the event loop goes out together. */
@@ -178,7 +180,8 @@ export class Stream implements LeaseStream {
       case "revoked":
         return this.listener.revoked(kind.value);
       case "notice":
-        if (kind.value.state !== pb.StreamState.DRAINING) return this.listener.notice(kind.value);
+        this.listener.notice(this, kind.value);
+        if (kind.value.state !== pb.StreamState.DRAINING) return;
         this.endpoint.redial(this.#generation);
         this.#retire();
         return this.count(0);

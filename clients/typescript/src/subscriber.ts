@@ -5,6 +5,7 @@ import * as pb from "./gen/ackgate/v1/gateway.js";
 import type { LeaseManager } from "./lease-manager.js";
 import { type Logger, quote } from "./log.js";
 import { REQUEUE } from "./settlement.js";
+import { type ConsumerState, stateAfter, stateOf } from "./state.js";
 import { Stream, type StreamListener } from "./stream.js";
 import { type Notifier, now } from "./time.js";
 
@@ -18,6 +19,8 @@ const STABLE_STREAM_MS = 5000;
 export class Subscriber {
   /** The open ones: at most one that delivers, and any that are draining. */
   readonly #streams = new Set<Stream>();
+  #onResume: (() => void) | undefined;
+  state: ConsumerState = stateOf("connecting");
 
   constructor(
     private readonly gateways: Gateways,
@@ -32,6 +35,11 @@ export class Subscriber {
     return [...this.#streams].find((stream) => !stream.retired);
   }
 
+  setPaused(paused: boolean): void {
+    this.delivering?.setPaused(paused);
+    if (!paused) this.#onResume?.();
+  }
+
   close(): void {
     for (const stream of this.#streams) stream.close();
   }
@@ -43,6 +51,11 @@ export class Subscriber {
       // Pending acks go first, or the new stream could deliver their messages again.
       await this.leases.tried();
       if (stopping.aborted) return;
+      if (this.dispatcher.paused) {
+        // A stream cannot begin paused, so it would be handed messages only to return them.
+        await new Promise<void>((resolve) => (this.#onResume = resolve));
+        continue;
+      }
       const endpoint = this.gateways.current;
       const openedAt = now();
       const [stream, error] = await new Promise<Parameters<StreamListener["retired"]>>(
@@ -71,6 +84,10 @@ export class Subscriber {
         if (!stream.paused && prefetch < this.dispatcher.prefetch) {
           this.logger.info(`the gateway has set the prefetch to ${prefetch}`);
         }
+        if (!stream.retired) {
+          if (this.state.status === "connecting") this.state = stateOf("flowing");
+          this.dispatcher.setGrantedPrefetch(prefetch);
+        }
         this.progress.notify();
       },
       delivered: (stream, deliveries) => {
@@ -84,12 +101,16 @@ export class Subscriber {
           leaseIds,
           `the gateway revoked the lease: ${pb.RevokeReason[reason] ?? reason}`,
         ),
-      notice: ({ state, detail }) => {
+      notice: (stream, notice) => {
+        const { state, detail } = notice;
+        if (!stream.retired) this.state = stateAfter(notice);
+        if (state === pb.StreamState.DRAINING) return;
         const routine = state === pb.StreamState.FLOWING || state === pb.StreamState.ISOLATING;
         const level = routine ? "info" : "warn";
         this.logger[level](`${pb.StreamState[state] ?? state}: ${quote(detail)}`);
       },
       retired: (stream, error) => {
+        if (error) this.state = stateOf("connecting", error.message);
         const failsOver = error ? isTransient(error) : stream.open;
         if (failsOver) this.gateways.failOver(stream.endpoint);
         this.dispatcher.requeueWaiting(stream);

@@ -30,11 +30,29 @@ test("bad options are refused by name, and a token is never quoted", async (t) =
   });
   const { client, queue } = await setUp(t);
   assert.throws(() => client.consume(queue), /must be a function/);
-  for (const name of ["concurrency", "batchSize", "leaseDurationMs", "lingerMs", "maxAttempts"]) {
+  const batchOptions = ["batchSize", "batchWaitMs", "splitFailedBatch"];
+  for (const name of [
+    "concurrency",
+    "leaseDurationMs",
+    "lingerMs",
+    "maxAttempts",
+    ...batchOptions,
+  ]) {
     for (const bad of [-1, "5", NaN]) {
       assert.throws(() => client.consumeBatch(queue, () => {}, { [name]: bad }), RegExp(name));
     }
   }
+});
+
+test("a logger with no error method is warned of a failed consumer", async (t) => {
+  const { client, queue, warnings } = await setUp(t);
+
+  const consumer = client.consume(`${queue}-missing`, () => {});
+  assert.equal(consumer.state.status, "connecting");
+  await assert.rejects(consumer, { code: "NOT_FOUND" });
+
+  assert.equal(consumer.state.status, "failed");
+  assert.equal(warnings.filter((text) => text.includes("has failed")).length, 1);
 });
 
 test("a signal stops the consumer, and leaves its handler to finish", async (t) => {
