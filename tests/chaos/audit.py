@@ -31,7 +31,8 @@ class Auditor:
     def __init__(self, urls: Sequence[str]) -> None:
         self._urls = urls
         self._copies: list[Copy] = []
-        self._steps: set[str] = set()
+        # Those of which it has seen a follow-up.
+        self.steps: set[str] = set()
         self._stopped = threading.Event()
         self._pool = ThreadPoolExecutor(1)
         self._reading = self._pool.submit(self._read)
@@ -44,7 +45,7 @@ class Auditor:
         """Waits a while for missing ones: the broker's counts lag, so some may yet be scheduled."""
         wanted = set(steps)
         with contextlib.suppress(TimeoutError):
-            eventually(lambda: wanted <= self._steps)
+            eventually(lambda: wanted <= self.steps)
         self.check_running()
         return list(self._copies)
 
@@ -65,7 +66,7 @@ class Auditor:
                 if method:
                     body = Body.decode(data)
                     self._copies.append(Copy(properties.message_id, body, time.time_ns() // 10**6))
-                    self._steps.add(body.step)
+                    self.steps.add(body.step)
                     channel.basic_ack(method.delivery_tag)
 
     def __enter__(self) -> Self:

@@ -122,6 +122,8 @@ class System:
                 raise RuntimeError(f"{name} has ended by itself:\n{process.tail()}")
         if self.auditor:
             self.auditor.check_running()
+            # A worker that is killed just after its ack has not logged it.
+            self._histories[STAGES[0]].done |= self.auditor.steps
         for worker in self._workers:
             for line in worker.new_lines():
                 self._histories[line["queue"]].record(worker.name, line)
