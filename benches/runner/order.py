@@ -1,4 +1,4 @@
-"""One run of an order row: its gateways, its messages, and what is timed."""
+"""One run of an order, limit or fairness row: its gateways, its messages, and what is timed."""
 
 import itertools
 import json
@@ -35,7 +35,7 @@ class OrderRun:
         config = {
             "amqp_url": amqp_url,
             "redis_url": redis.url,
-            "defaults": order if case.ordered else {},
+            "defaults": (order if case.ordered else {}) | dict(case.settings),
         }
         self._gateways = [
             stack.enter_context(Gateway(redis.directory / name, config)).await_ready()
@@ -90,13 +90,16 @@ class OrderRun:
         return {"resume": resumed - signalled}
 
     def _fill(self, count: int) -> None:
-        """Publishes through the gateway, because the Rust worker sets no order key."""
+        """Publishes through the gateway, because the Rust worker sets no order key or header."""
         case = self._case
         messages = (
-            numbered(self._queue, number, case.size, correlation_id=f"key-{number % case.keys}")
-            for number in range(count)
+            numbered(self._queue, number, case.size, **self._key(number)) for number in range(count)
         )
         publish_all(self._reader.client, messages)
+
+    def _key(self, number: int) -> dict[str, object]:
+        key, header = f"key-{number % self._case.keys}", self._case.key_header
+        return {"headers": {header: {"string_value": key}}} if header else {"correlation_id": key}
 
     def _idle_stream(self) -> Stream:
         """Makes the first replica the reader, and keeps it so, while it holds no message."""

@@ -67,6 +67,10 @@ class OrderCase(Case):
     spare: int = 0
     # Measures the time until hand-outs resume after the reader gets this signal.
     signal: Signals | None = None
+    # Further settings of the queue, as names and values.
+    settings: tuple[tuple[str, str | int], ...] = ()
+    # The keys go into a header of this name instead of `correlation_id`.
+    key_header: str = ""
 
 
 @dataclass(frozen=True)
@@ -129,6 +133,15 @@ UNORDERED = replace(ORDERED, name="the same, unordered", ordered=False)
 RELAYED = replace(ORDERED, name="ordered, relayed", relayed=True)
 # Few keys make the worker slower than the broker, so that `look_ahead` stays full.
 WAITING = replace(ORDERED, keys=100, share=0.5, spare=10_000, queue_types=("classic",))
+
+NO_LIMIT = OrderCase("no limit", "rust", "stream", gateway=True, dedup=True, ordered=False)
+TENANTS = replace(NO_LIMIT, name="the same, no fair_key", key_header="tenant")
+# No run reaches these.
+LIMITS: dict[str, str | int] = {
+    "rate_limit": "1000000/s",
+    "max_in_flight": 60_000,
+    "breaker_failures": 20,
+}
 
 PLAIN = ScheduledCase(
     "after as many plain publishes", RUNNER, "publish", share=2.5, queue_types=("quorum",)
@@ -262,12 +275,27 @@ ROWS = [
     Row("follow-ups", "Ack with a follow-up, 250 in flight", FOLLOW_UPS, PUBLISH_BATCH),
     Row("follow-ups", "Servers' CPU for each follow-up", FOLLOW_UPS, PUBLISH_BATCH, "servers_cpu"),
     Row("follow-ups", "Client's CPU for each follow-up", FOLLOW_UPS, PUBLISH_BATCH, "client_cpu"),
+    *(
+        Row(
+            "limits",
+            f"{name} set, not reached",
+            replace(NO_LIMIT, name=name, settings=((name, value),)),
+            NO_LIMIT,
+        )
+        for name, value in LIMITS.items()
+    ),
+    Row(
+        "fairness",
+        "fair_key, 1,000 tenants",
+        replace(TENANTS, name="fair_key", settings=(("fair_key", "header:tenant"),)),
+        TENANTS,
+    ),
 ]
 
 GROUPS = list(dict.fromkeys(row.group for row in ROWS))
 ORDER_GROUPS = [group for group in GROUPS if group.startswith("order-")]
 # The other binary of `--against` may be a release that lacks what these need.
-NOT_COMPARED = [*ORDER_GROUPS, "scheduled", "follow-ups"]
+NOT_COMPARED = [*ORDER_GROUPS, "scheduled", "follow-ups", "limits", "fairness"]
 
 
 def turns_of(rows: list[Row], only: str | None) -> list[Turn]:
