@@ -1,6 +1,7 @@
 package ackgate
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -16,6 +17,14 @@ import (
 
 // Host name and PID are not unique: containers can share the name, and each has a PID 1.
 var processSuffix = rand.Uint32()
+
+// A MessagePublisher is a [Client], or in a test a [MemoryClient].
+type MessagePublisher interface {
+	Publish(ctx context.Context, p Publication, options ...PublishOption) (messageID string, err error)
+	PublishBatch(ctx context.Context, batch []Publication, options ...PublishOption) (messageIDs []string, err error)
+	CancelScheduled(ctx context.Context, routingKey, messageID string, options ...CancelOption) (CancelOutcome, error)
+	CancelScheduledBatch(ctx context.Context, routingKey string, messageIDs []string, options ...CancelOption) ([]CancelOutcome, error)
+}
 
 // A Client serves any number of consumers and calls, and is safe for concurrent use.
 type Client struct {

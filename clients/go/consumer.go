@@ -19,7 +19,7 @@ func (c *Client) Consume(ctx context.Context, queue string, handler Handler, opt
 	return c.Start(ctx, queue, handler, options...).Wait()
 }
 
-// ConsumeBatch is [Client.Consume] for a handler that gets all the waiting messages at once.
+// ConsumeBatch is [Client.Consume] for a handler that gets several messages at once.
 func (c *Client) ConsumeBatch(ctx context.Context, queue string, handler BatchHandler, options ...ConsumeOption) error {
 	return c.StartBatch(ctx, queue, handler, options...).Wait()
 }
@@ -72,6 +72,16 @@ func (c *Consumer) SetConcurrency(n int) error {
 	c.task.subscriber.resize(n)
 	return nil
 }
+
+// Pause returns at once, and no further handler is started until [Consumer.Resume]. Running handlers
+// finish, and messages that have not started go back with no attempt counted. It is safe to repeat.
+func (c *Consumer) Pause() { c.task.subscriber.setPaused(true) }
+
+// Resume ends a pause, if there is one. It does not undo a stop.
+func (c *Consumer) Resume() { c.task.subscriber.setPaused(false) }
+
+// State says whether the consumer can get messages now, and if not, why.
+func (c *Consumer) State() ConsumerState { return c.task.state() }
 
 // Stop returns at once. The consumer takes no new work, finishes what runs, requeues the rest,
 // and waits for the answers to its settlements.

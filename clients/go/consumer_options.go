@@ -9,16 +9,18 @@ import (
 type ConsumeOption func(*consumeSettings)
 
 type consumeSettings struct {
-	concurrency   int
-	batchSize     int
-	prefetchBytes uint64
-	leaseDuration time.Duration
-	linger        time.Duration
-	maxAttempts   int
-	retryDelays   []time.Duration
-	waitForQueue  bool
-	stopTimeout   time.Duration
-	onSettled     func(*Message, Action, Outcome)
+	concurrency      int
+	batchSize        int
+	batchWait        time.Duration
+	splitFailedBatch bool
+	prefetchBytes    uint64
+	leaseDuration    time.Duration
+	linger           time.Duration
+	maxAttempts      int
+	retryDelays      []time.Duration
+	waitForQueue     bool
+	stopTimeout      time.Duration
+	onSettled        func(*Message, Action, Outcome)
 }
 
 var errConcurrency = errors.New("ackgate: the concurrency must be at least 1")
@@ -49,6 +51,8 @@ func (s consumeSettings) check() error {
 		return errConcurrency
 	case s.batchSize < 1:
 		return errors.New("ackgate: the batch size must be at least 1")
+	case s.batchWait < 0:
+		return errors.New("ackgate: the batch wait cannot be negative")
 	case s.leaseDuration < time.Millisecond:
 		return errors.New("ackgate: the lease duration must be at least 1ms")
 	case s.linger < 0 || s.stopTimeout < 0 || s.maxAttempts < 0:
@@ -62,9 +66,21 @@ func (s consumeSettings) check() error {
 // 10, or 1 for batches.
 func WithConcurrency(n int) ConsumeOption { return func(s *consumeSettings) { s.concurrency = n } }
 
-// WithBatchSize sets the most messages that a [BatchHandler] gets at once. No batch waits to fill.
-// The default is 100.
+// WithBatchSize sets the most messages that a [BatchHandler] gets at once. The default is 100.
 func WithBatchSize(n int) ConsumeOption { return func(s *consumeSettings) { s.batchSize = n } }
+
+// WithBatchWait lets a batch wait this long to fill, counted from the arrival of its first message.
+// The default is 0.
+func WithBatchWait(d time.Duration) ConsumeOption {
+	return func(s *consumeSettings) { s.batchWait = d }
+}
+
+// WithSplitFailedBatch halves a batch whose handler fails, and runs the handler on each half, until
+// single messages fail. Only those are retried or rejected. The handler may so see a message several
+// times. [Snooze], [ErrRequeue] and [ErrDiscard] still settle their whole batch.
+func WithSplitFailedBatch() ConsumeOption {
+	return func(s *consumeSettings) { s.splitFailedBatch = true }
+}
 
 // WithPrefetchBytes limits the body bytes held at once. One message always fits.
 func WithPrefetchBytes(n uint64) ConsumeOption {

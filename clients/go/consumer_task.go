@@ -64,7 +64,7 @@ func newConsumerTask(ctx context.Context, client *Client, queue string, handler 
 func (t *consumerTask) stop() {
 	t.beginStop()
 	// Pause first, or the gateway would deliver the requeued messages here again.
-	t.subscriber.pause()
+	t.subscriber.stop()
 	t.announce.Do(func() { close(t.stopBegun) })
 	t.dispatcher.close()
 }
@@ -78,16 +78,33 @@ func (t *consumerTask) wait() error {
 	return t.err
 }
 
+func (t *consumerTask) state() ConsumerState {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	switch {
+	case t.err != nil:
+		return ConsumerState{Status: StatusFailed, Detail: t.err.Error()}
+	case t.subscriber.stopping.Err() != nil:
+		return ConsumerState{Status: StatusStopped}
+	default:
+		return t.subscriber.state()
+	}
+}
+
 func (t *consumerTask) fail(err error) {
+	first := false
 	t.mu.Lock()
 	select {
 	case <-t.done:
 	default:
-		if t.err == nil {
+		if first = t.err == nil; first {
 			t.err = fmt.Errorf("consuming %q: %w", t.queue, err)
 		}
 	}
 	t.mu.Unlock()
+	if first {
+		t.log.Error("the consumer has failed", "error", err)
+	}
 	t.stop()
 }
 
@@ -106,7 +123,7 @@ func (t *consumerTask) run() {
 	t.progress.until(t.dispatcher.idle, t.settings.stopTimeout)
 	deadline := time.Now().Add(finalAnswerTimeout)
 	t.revokeRemaining()
-	t.progress.until(func() bool { return t.subscriber.paused() && t.leases.empty() }, time.Until(deadline))
+	t.progress.until(func() bool { return t.subscriber.stopped() && t.leases.empty() }, time.Until(deadline))
 	t.leases.close()
 }
 

@@ -6,6 +6,7 @@ import (
 	"math"
 	"slices"
 	"sync"
+	"time"
 )
 
 // A dispatcher gives deliveries to the user's code as slots come free.
@@ -14,15 +15,20 @@ type dispatcher struct {
 	parent    context.Context // The parent of the handlers' contexts. It never ends.
 	handler   BatchHandler    // Nil in manual mode.
 	batchSize int
+	batchWait time.Duration
+	splits    bool
 	log       *slog.Logger
 	progress  notifier
 
 	mu          sync.Mutex
 	takeable    sync.Cond
 	concurrency int
+	fullBatch   int // Below batchSize if the gateway's prefetch would never let a batch reach that.
 	waiting     []*lease
-	calls       map[*handlerCall]struct{}
-	closed      bool
+	// calls has, for each, the halves of a failed batch that run after it in its slot.
+	calls          map[*handlerCall][][]*lease
+	batchDue       *time.Timer
+	paused, closed bool
 }
 
 func newDispatcher(stopping context.Context, handler BatchHandler, s consumeSettings, log *slog.Logger, progress notifier) *dispatcher {
@@ -31,10 +37,13 @@ func newDispatcher(stopping context.Context, handler BatchHandler, s consumeSett
 		parent:      context.WithoutCancel(stopping),
 		handler:     handler,
 		batchSize:   s.batchSize,
+		batchWait:   s.batchWait,
+		splits:      s.splitFailedBatch,
 		log:         log,
 		progress:    progress,
 		concurrency: s.concurrency,
-		calls:       map[*handlerCall]struct{}{},
+		fullBatch:   s.batchSize,
+		calls:       map[*handlerCall][][]*lease{},
 	}
 	d.takeable.L = &d.mu
 	return d
@@ -59,15 +68,32 @@ func (d *dispatcher) resize(concurrency int) {
 	d.dispatch()
 }
 
+// granted takes the prefetch that the gateway has set.
+func (d *dispatcher) granted(prefetch uint32) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.fullBatch = int(min(int64(d.batchSize), int64(prefetch)))
+	d.dispatch()
+}
+
+// setPaused refuses offers while it is true. A pause returns the leases that have not started.
+func (d *dispatcher) setPaused(paused bool) (withdrawn []*lease) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.paused = paused
+	return d.remove(func(*lease) bool { return paused })
+}
+
 // offer reports whether it took the leases.
 func (d *dispatcher) offer(leases []*lease) bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if !d.closed {
-		d.waiting = append(d.waiting, leases...)
-		d.dispatch()
+	if d.closed || d.paused {
+		return false
 	}
-	return !d.closed
+	d.waiting = append(d.waiting, leases...)
+	d.dispatch()
+	return true
 }
 
 // take returns manual mode's next message, or nil once closed.
@@ -75,8 +101,9 @@ func (d *dispatcher) take() *Message {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	for !d.closed {
-		if call := d.next(d.release); call != nil {
-			return call.leases[0].message
+		if leases := d.next(); leases != nil {
+			d.calls[newHandlerCall(d.parent, leases, d.release)] = nil
+			return leases[0].message
 		}
 		d.takeable.Wait()
 	}
@@ -84,17 +111,28 @@ func (d *dispatcher) take() *Message {
 }
 
 // withdraw removes the leases that match and have not started.
-func (d *dispatcher) withdraw(match func(*lease) bool) (withdrawn []*lease) {
+func (d *dispatcher) withdraw(match func(*lease) bool) []*lease {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.waiting = slices.DeleteFunc(d.waiting, func(l *lease) bool {
+	return d.remove(match)
+}
+
+// remove needs the lock.
+func (d *dispatcher) remove(match func(*lease) bool) (removed []*lease) {
+	collect := func(l *lease) bool {
 		if !match(l) {
 			return false
 		}
-		withdrawn = append(withdrawn, l)
+		removed = append(removed, l)
 		return true
-	})
-	return withdrawn
+	}
+	for _, halves := range d.calls {
+		for i, half := range halves {
+			halves[i] = slices.DeleteFunc(half, collect)
+		}
+	}
+	d.waiting = slices.DeleteFunc(d.waiting, collect)
+	return removed
 }
 
 // close refuses further offers. It is called after the stopping context has ended.
@@ -102,6 +140,9 @@ func (d *dispatcher) close() {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.closed = true
+	if d.batchDue != nil {
+		d.batchDue.Stop()
+	}
 	d.takeable.Broadcast()
 }
 
@@ -114,10 +155,31 @@ func (d *dispatcher) cancelAll(cause error) {
 	}
 }
 
+// split halves what a failed call has left. It reports false if the leases must go back instead.
+func (d *dispatcher) split(c *handlerCall, leases []*lease) bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.closed || d.paused {
+		return false
+	}
+	// One that was revoked just now was not here to be withdrawn.
+	leases = slices.DeleteFunc(leases, (*lease).lost)
+	middle := len(leases) / 2
+	d.calls[c] = slices.Insert(d.calls[c], 0, leases[:middle], leases[middle:])
+	return true
+}
+
+// release frees the call's slot, or passes it to the next half.
 func (d *dispatcher) release(c *handlerCall) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
+	halves := slices.DeleteFunc(d.calls[c], func(half []*lease) bool { return len(half) == 0 })
 	delete(d.calls, c)
+	if d.stopping.Err() != nil {
+		d.waiting = append(d.waiting, slices.Concat(halves...)...) // The stop requeues these.
+	} else if len(halves) > 0 {
+		d.start(halves[0], halves[1:])
+	}
 	d.dispatch()
 	d.progress.notify()
 }
@@ -128,23 +190,52 @@ func (d *dispatcher) dispatch() {
 		d.takeable.Broadcast()
 		return
 	}
-	for call := d.next(nil); call != nil; call = d.next(nil) {
-		go func() {
-			defer d.release(call)
-			call.run(d.handler, d.log)
-		}()
+	for leases := d.next(); leases != nil; leases = d.next() {
+		d.start(leases, nil)
 	}
 }
 
-// next needs the lock. It takes a slot, if there is one and work for it.
-func (d *dispatcher) next(release func(*handlerCall)) *handlerCall {
-	if len(d.waiting) == 0 || len(d.calls) >= d.concurrency || d.stopping.Err() != nil {
+// start needs the lock. It takes a slot.
+func (d *dispatcher) start(leases []*lease, halves [][]*lease) {
+	call := newHandlerCall(d.parent, leases, nil)
+	if d.splits && len(leases) > 1 {
+		call.split = d.split
+	}
+	d.calls[call] = halves
+	go func() {
+		defer d.release(call)
+		call.run(d.handler, d.log)
+	}()
+}
+
+// next needs the lock. It takes the leases for one call, if a slot is free and they are ready.
+func (d *dispatcher) next() []*lease {
+	if len(d.waiting) == 0 || len(d.calls) >= d.concurrency || d.stopping.Err() != nil || d.waitsToFill() {
 		return nil
 	}
 	taken := d.waiting[:min(d.batchSize, len(d.waiting))]
-	call := newHandlerCall(d.parent, slices.Clone(taken), release)
+	leases := slices.Clone(taken)
 	clear(taken) // Otherwise the array would keep their bodies in memory.
 	d.waiting = d.waiting[len(taken):]
-	d.calls[call] = struct{}{}
-	return call
+	return leases
+}
+
+// waitsToFill needs the lock. If the next batch must wait, it sets a timer for the end of that.
+func (d *dispatcher) waitsToFill() bool {
+	if len(d.waiting) >= d.fullBatch {
+		return false
+	}
+	left := d.batchWait - time.Since(d.waiting[0].arrivedAt)
+	if left <= 0 {
+		return false
+	}
+	if d.batchDue != nil {
+		d.batchDue.Stop()
+	}
+	d.batchDue = time.AfterFunc(left, func() {
+		d.mu.Lock()
+		defer d.mu.Unlock()
+		d.dispatch()
+	})
+	return true
 }

@@ -69,6 +69,16 @@ func (l *lease) addFollowUp(publication *pb.Publication) error {
 	return nil
 }
 
+func (l *lease) dropFollowUps() {
+	if list := l.collected.Load(); list != nil {
+		list.mu.Lock()
+		defer list.mu.Unlock()
+		if !l.settled() {
+			list.publications, list.bytes = nil, 0
+		}
+	}
+}
+
 // followUps returns what a settled lease's request publishes, which is nothing for a nack.
 func (l *lease) followUps() []*pb.Publication {
 	list := l.collected.Load()

@@ -39,6 +39,8 @@ type handlerCall struct {
 	cancel  context.CancelCauseFunc
 	cause   atomic.Pointer[error] // Why its first lease was revoked.
 	release func(*handlerCall)    // In manual mode, frees the slot.
+	// split, unless it is nil, takes a failed call's leases to run them again, or reports false.
+	split func(*handlerCall, []*lease) bool
 }
 
 func newHandlerCall(parent context.Context, leases []*lease, release func(*handlerCall)) *handlerCall {
@@ -91,15 +93,28 @@ func (c *handlerCall) run(handler BatchHandler, log *slog.Logger) {
 		}
 		c.cancel(nil)
 		c.cause.Store(nil)
-		checkpoint := c.checkpointOf(choice, log)
-		for _, l := range c.leases {
-			// After a lease has ended, an ack still marks its key as done, but a nack does nothing.
-			if verdict.Action == ActionAck || !l.lost() {
-				l.settle(verdict, checkpoint)
-			}
-		}
+		c.finish(verdict, c.checkpointOf(choice, log))
 	}()
 	verdict, choice = verdictOn(handler(c.ctx, messagesOf(c.leases)))
+}
+
+func (c *handlerCall) finish(verdict Verdict, checkpoint []byte) {
+	splits := c.split != nil && (verdict.Action == ActionRetry || verdict.Action == ActionReject)
+	var again []*lease
+	for _, l := range c.leases {
+		switch {
+		case verdict.Action != ActionAck && l.lost():
+			// After a lease has ended, an ack still marks its key as done, but a nack does nothing.
+		case splits && !l.settled():
+			l.dropFollowUps()
+			again = append(again, l)
+		default:
+			l.settle(verdict, checkpoint)
+		}
+	}
+	if len(again) > 0 && !c.split(c, again) {
+		requeue(again)
+	}
 }
 
 // checkpointOf returns the checkpoint that the handler's error carries, if the gateway can take it.

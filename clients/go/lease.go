@@ -19,10 +19,11 @@ type leaseOwner interface {
 
 // A lease is what the library knows about a message that it holds.
 type lease struct {
-	id      string
-	message *Message
-	owner   leaseOwner
-	stream  *stream // The one that delivered it. It may have ended.
+	id        string
+	message   *Message
+	owner     leaseOwner
+	stream    *stream // The one that delivered it. It may have ended.
+	arrivedAt time.Time
 
 	settlement    atomic.Pointer[Settlement]
 	revoked       atomic.Bool

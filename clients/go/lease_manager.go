@@ -94,11 +94,11 @@ func (m *leaseManager) stillHeld(leases []*lease) []*lease {
 }
 
 func (m *leaseManager) hold(s *stream, deliveries []*pb.Delivery) []*lease {
-	expiresAt := time.Now().Add(m.duration)
+	now := time.Now()
 	leases := make([]*lease, len(deliveries))
 	for i, delivery := range deliveries {
 		leases[i] = newLease(m, m.queue, delivery)
-		leases[i].stream, leases[i].expiresAt = s, expiresAt
+		leases[i].stream, leases[i].arrivedAt, leases[i].expiresAt = s, now, now.Add(m.duration)
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()

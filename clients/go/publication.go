@@ -8,6 +8,7 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
@@ -116,6 +117,16 @@ func (p Publication) encode() (*pb.Publication, error) {
 		encoded.DeliverAt = timestamppb.New(p.DeliverAt)
 	}
 	return encoded, nil
+}
+
+// decodeSent undoes encode, for the test helpers. The result shares no memory with sent.
+func decodeSent(sent *pb.Publication) Publication {
+	p := decodePublication(&pb.Delivery{Exchange: sent.Exchange, RoutingKey: sent.RoutingKey, Message: proto.CloneOf(sent.Message)})
+	p.Delay = sent.Delay.AsDuration()
+	if sent.DeliverAt != nil {
+		p.DeliverAt = sent.DeliverAt.AsTime()
+	}
+	return p
 }
 
 func decodePublication(delivery *pb.Delivery) Publication {

@@ -88,6 +88,13 @@ type PublishOption func(*publishSettings)
 
 type publishSettings struct{ allowUnroutable, ordered bool }
 
+func newPublishSettings(options []PublishOption) (settings publishSettings) {
+	for _, option := range options {
+		option(&settings)
+	}
+	return settings
+}
+
 // WithAllowUnroutable confirms a message that no queue takes.
 func WithAllowUnroutable() PublishOption {
 	return func(s *publishSettings) { s.allowUnroutable = true }
@@ -111,26 +118,17 @@ func (c *Client) Publish(ctx context.Context, p Publication, options ...PublishO
 // PublishBatch publishes a list and returns the IDs, or a [*PublishError] unless the broker
 // confirmed every message. A request that is refused outright has a plain error.
 func (c *Client) PublishBatch(ctx context.Context, batch []Publication, options ...PublishOption) (messageIDs []string, err error) {
-	var settings publishSettings
-	for _, option := range options {
-		option(&settings)
-	}
+	settings := newPublishSettings(options)
 	send, unsent := c.send, PublishUnknown
 	if settings.ordered {
 		send, unsent = c.sendInOrder, PublishNotSent
 	}
-	encoded := make([]*pb.Publication, len(batch))
+	encoded, err := encodeBatch(batch, settings)
+	if err != nil {
+		return nil, err
+	}
 	results := make([]PublishResult, len(batch))
 	for i := range batch {
-		if encoded[i], err = batch[i].encode(); err != nil {
-			return nil, fmt.Errorf("ackgate: message %d: %w", i, err)
-		}
-		if settings.ordered && (encoded[i].Delay != nil || encoded[i].DeliverAt != nil) {
-			return nil, fmt.Errorf("ackgate: message %d: an ordered publish cannot have a scheduled message", i)
-		}
-		if batch[i].MessageID == "" {
-			encoded[i].Message.MessageId = uuid.NewString()
-		}
 		results[i] = PublishResult{MessageID: encoded[i].Message.MessageId, Outcome: unsent}
 		messageIDs = append(messageIDs, results[i].MessageID)
 	}
@@ -157,6 +155,23 @@ func (c *Client) PublishBatch(ctx context.Context, batch []Publication, options 
 		return nil, &PublishError{results, err}
 	}
 	return messageIDs, nil
+}
+
+// encodeBatch also makes up the missing IDs.
+func encodeBatch(batch []Publication, settings publishSettings) (encoded []*pb.Publication, err error) {
+	encoded = make([]*pb.Publication, len(batch))
+	for i := range batch {
+		if encoded[i], err = batch[i].encode(); err != nil {
+			return nil, fmt.Errorf("ackgate: message %d: %w", i, err)
+		}
+		if settings.ordered && (encoded[i].Delay != nil || encoded[i].DeliverAt != nil) {
+			return nil, fmt.Errorf("ackgate: message %d: an ordered publish cannot have a scheduled message", i)
+		}
+		if batch[i].MessageID == "" {
+			encoded[i].Message.MessageId = uuid.NewString()
+		}
+	}
+	return encoded, nil
 }
 
 // chunkLength says how many go in the next call: always at least one.

@@ -16,7 +16,7 @@ type Recorder struct {
 	mu          sync.Mutex
 	stopped     chan struct{}
 	checkpoints [][]byte
-	followUps   []Publication
+	followUps   []*pb.Publication
 }
 
 // Watch returns a copy of m that reports to r. Pass it to [DryRun], to [DryRunBatch] or straight to
@@ -47,7 +47,14 @@ func (r *Recorder) Checkpoints() [][]byte {
 }
 
 // FollowUps returns the messages that were sent with an ack. Any JSON has become their Body.
-func (r *Recorder) FollowUps() []Publication {
+func (r *Recorder) FollowUps() (followUps []Publication) {
+	for _, sent := range r.sent() {
+		followUps = append(followUps, decodeSent(sent))
+	}
+	return followUps
+}
+
+func (r *Recorder) sent() []*pb.Publication {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return slices.Clone(r.followUps)
@@ -84,14 +91,7 @@ func (r *Recorder) settle(l *lease) {
 	settlement := l.settlement.Load()
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	for _, sent := range l.followUps() {
-		p := decodePublication(&pb.Delivery{Exchange: sent.Exchange, RoutingKey: sent.RoutingKey, Message: sent.Message})
-		p.Delay = sent.Delay.AsDuration()
-		if sent.DeliverAt != nil {
-			p.DeliverAt = sent.DeliverAt.AsTime()
-		}
-		r.followUps = append(r.followUps, p)
-	}
+	r.followUps = append(r.followUps, l.followUps()...)
 	switch {
 	case !l.revoked.Load():
 		if settlement.checkpoint != nil {

@@ -33,6 +33,13 @@ type CancelOption func(*cancelSettings)
 
 type cancelSettings struct{ exchange string }
 
+func newCancelSettings(options []CancelOption) (settings cancelSettings) {
+	for _, option := range options {
+		option(&settings)
+	}
+	return settings
+}
+
 // WithExchange names the exchange that the messages were published to, if it was not the default one.
 func WithExchange(exchange string) CancelOption {
 	return func(s *cancelSettings) { s.exchange = exchange }
@@ -49,10 +56,7 @@ func (c *Client) CancelScheduled(ctx context.Context, routingKey, messageID stri
 
 // CancelScheduledBatch is [Client.CancelScheduled] for any number of IDs. It returns an outcome for each.
 func (c *Client) CancelScheduledBatch(ctx context.Context, routingKey string, messageIDs []string, options ...CancelOption) ([]CancelOutcome, error) {
-	var settings cancelSettings
-	for _, option := range options {
-		option(&settings)
-	}
+	settings := newCancelSettings(options)
 	outcomes := make([]CancelOutcome, 0, len(messageIDs))
 	for ids := range slices.Chunk(messageIDs, maxCancelIDs) {
 		request := &pb.CancelScheduledRequest{Exchange: settings.exchange, RoutingKey: routingKey, MessageIds: ids}

@@ -86,10 +86,15 @@ func (s *stream) resize(prefetch uint32) {
 	s.change(func() { s.enqueue(flow(&pb.Flow{Prefetch: prefetch})) })
 }
 
-func (s *stream) pause() {
+func (s *stream) setPaused(paused bool) {
 	s.change(func() {
-		if s.pauseID == 0 {
+		switch {
+		case paused && s.pauseID == 0:
 			s.pauseID = s.enqueue(flow(&pb.Flow{Paused: new(true)}))
+		case !paused && s.pauseID != 0:
+			s.pauseID = 0
+			s.paused.Store(false)
+			s.enqueue(flow(&pb.Flow{Paused: new(false)}))
 		}
 	})
 }
@@ -156,12 +161,13 @@ func (s *stream) run(receive func(*pb.ConsumeResponse, request)) error {
 		s.mu.Lock()
 		request := s.unanswered[response.RequestId]
 		delete(s.unanswered, response.RequestId)
-		answersPause := s.pauseID != 0 && response.RequestId == s.pauseID
+		if s.pauseID != 0 && response.RequestId == s.pauseID {
+			s.paused.Store(true)
+		}
 		s.mu.Unlock()
 
 		if settings := response.GetSubscribed(); settings != nil {
 			silenceLimit = missedHeartbeats * cmp.Or(settings.HeartbeatInterval.AsDuration(), subscribeTimeout)
-			s.paused.CompareAndSwap(false, answersPause)
 		}
 		receive(response, request)
 		silence.Reset(silenceLimit)

@@ -34,6 +34,8 @@ type subscriber struct {
 
 	mu         sync.Mutex
 	delivering *stream // Nil between streams. A draining one does not count.
+	status     streamStatus
+	resumed    chan struct{} // Nil unless the user has paused the consumer. Closed when that ends.
 }
 
 // resize changes the concurrency. It holds the lock, so that a stream being opened cannot miss the change.
@@ -46,16 +48,58 @@ func (sub *subscriber) resize(concurrency int) {
 	}
 }
 
-func (sub *subscriber) pause() {
+// setPaused is the user's pause or resume.
+func (sub *subscriber) setPaused(paused bool) {
+	var withdrawn []*lease
 	sub.mu.Lock()
-	defer sub.mu.Unlock()
-	if sub.delivering != nil {
-		sub.delivering.pause()
+	if paused != (sub.resumed != nil) && sub.stopping.Err() == nil {
+		if paused {
+			sub.resumed = make(chan struct{})
+		} else {
+			close(sub.resumed)
+			sub.resumed = nil
+		}
+		withdrawn = sub.dispatcher.setPaused(paused)
+		if sub.delivering != nil {
+			sub.delivering.setPaused(paused)
+		}
+	}
+	sub.mu.Unlock()
+	requeue(withdrawn) // After the stream's pause, or the gateway would deliver them here again.
+}
+
+func (sub *subscriber) awaitResume() {
+	sub.mu.Lock()
+	resumed := sub.resumed
+	sub.mu.Unlock()
+	if resumed != nil {
+		select {
+		case <-resumed:
+		case <-sub.stopping.Done():
+		}
 	}
 }
 
-// paused reports whether no more deliveries can arrive.
-func (sub *subscriber) paused() bool {
+func (sub *subscriber) state() ConsumerState {
+	sub.mu.Lock()
+	defer sub.mu.Unlock()
+	if sub.resumed != nil {
+		return ConsumerState{Status: StatusPaused}
+	}
+	return sub.status.state()
+}
+
+// stop pauses the stream for good. It is called after the stopping context has ended.
+func (sub *subscriber) stop() {
+	sub.mu.Lock()
+	defer sub.mu.Unlock()
+	if sub.delivering != nil {
+		sub.delivering.setPaused(true)
+	}
+}
+
+// stopped reports, after stop, whether no more deliveries can arrive.
+func (sub *subscriber) stopped() bool {
 	sub.mu.Lock()
 	defer sub.mu.Unlock()
 	s := sub.delivering
@@ -78,6 +122,7 @@ func (sub *subscriber) request() *pb.Subscribe {
 // run reconnects until the consumer starts to stop, or returns an error that is not retried.
 func (sub *subscriber) run(alive context.Context) error {
 	for backoff := sub.gateways.backoff(maxPause); ; {
+		sub.awaitResume()
 		select {
 		case <-sub.leases.settler.tried(): // Pending acks go first, or their messages could be delivered again.
 		case <-sub.stopping.Done():
@@ -115,16 +160,11 @@ func (sub *subscriber) open(alive context.Context) (address string, retired <-ch
 	endpoint, ctx, done := gateways.use(alive)
 	sub.mu.Lock()
 	s := newStream(ctx, endpoint, sub.request())
+	s.setPaused(sub.resumed != nil) // A pause may have come since awaitResume.
 	sub.delivering = s
 	sub.mu.Unlock()
 
 	ending := make(chan error, 1)
-	withdraw := sync.OnceFunc(func() {
-		sub.mu.Lock()
-		sub.delivering = nil
-		sub.mu.Unlock()
-		requeue(sub.dispatcher.withdraw(func(l *lease) bool { return l.stream == s }))
-	})
 	go func() {
 		defer done()
 		draining := false
@@ -134,7 +174,7 @@ func (sub *subscriber) open(alive context.Context) (address string, retired <-ch
 			} else if !draining {
 				draining = true
 				gateways.failOver(endpoint, true)
-				withdraw()
+				sub.retire(s, response.GetNotice().Detail)
 				sub.leases.drain(s)
 				ending <- nil
 			}
@@ -149,7 +189,9 @@ func (sub *subscriber) open(alive context.Context) (address string, retired <-ch
 			// Without its code the error is transient. Unary calls will show which ack was refused.
 			err = fmt.Errorf("the gateway refused an ack's follow-ups: %v", err)
 		}
-		withdraw()
+		if !draining {
+			sub.retire(s, err.Error())
+		}
 		sub.leases.streamEnded(s)
 		sub.progress.notify()
 		if !draining {
@@ -159,10 +201,32 @@ func (sub *subscriber) open(alive context.Context) (address string, retired <-ch
 	return endpoint.address, ending
 }
 
+// retire is called once for each stream, when it stops delivering.
+func (sub *subscriber) retire(s *stream, why string) {
+	sub.mu.Lock()
+	sub.delivering, sub.status = nil, streamStatus{lastEnding: why}
+	sub.mu.Unlock()
+	requeue(sub.dispatcher.withdraw(func(l *lease) bool { return l.stream == s }))
+}
+
+// ifDelivering runs f under the lock, unless the stream is draining.
+func (sub *subscriber) ifDelivering(s *stream, f func()) {
+	sub.mu.Lock()
+	defer sub.mu.Unlock()
+	if sub.delivering == s {
+		f()
+	}
+}
+
 func (sub *subscriber) receive(s *stream, draining bool, response *pb.ConsumeResponse, request request) {
 	switch kind := response.Kind.(type) {
 	case *pb.ConsumeResponse_Subscribed:
-		if granted := kind.Subscribed.Prefetch; !s.paused.Load() && granted < sub.dispatcher.prefetch() {
+		granted := kind.Subscribed.Prefetch
+		sub.ifDelivering(s, func() {
+			sub.status.subscribed = true
+			sub.dispatcher.granted(granted)
+		})
+		if !s.paused.Load() && granted < sub.dispatcher.prefetch() {
 			sub.log.Info("the gateway has set a lower prefetch", "prefetch", granted)
 		}
 		sub.progress.notify()
@@ -178,6 +242,7 @@ func (sub *subscriber) receive(s *stream, draining bool, response *pb.ConsumeRes
 		reason := strings.TrimPrefix(kind.Revoked.Reason.String(), "REVOKE_REASON_")
 		sub.leases.revoke(sub.leases.find(kind.Revoked.LeaseIds), revocation(reason))
 	case *pb.ConsumeResponse_Notice:
+		sub.ifDelivering(s, func() { sub.status.notice = kind.Notice })
 		level := slog.LevelWarn
 		switch kind.Notice.State {
 		case pb.StreamState_STREAM_STATE_FLOWING, pb.StreamState_STREAM_STATE_ISOLATING:

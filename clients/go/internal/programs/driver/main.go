@@ -76,6 +76,15 @@ func begin(c command) (rest func() (fields, error)) {
 		return func() (fields, error) { return nil, wait() }
 	case "set_concurrency":
 		err = consumer.Load().SetConcurrency(*c.Concurrency)
+	case "pause":
+		consumer.Load().Pause()
+	case "resume":
+		consumer.Load().Resume()
+	case "state":
+		state := consumer.Load().State()
+		return func() (fields, error) {
+			return fields{"status": state.Status, "reason": state.Reason, "detail": state.Detail, "is_ready": state.IsReady()}, nil
+		}
 	case "stop":
 		consumer.Load().Stop()
 	case "finish":
@@ -139,6 +148,7 @@ func lookUp(c command) *ackgate.Message {
 
 func consumeOptions(c command) []ackgate.ConsumeOption {
 	options := []ackgate.ConsumeOption{
+		ackgate.WithBatchWait(c.BatchWait.duration()),
 		ackgate.WithMaxAttempts(c.MaxAttempts),
 		ackgate.WithRetryDelays(c.retryDelays()...),
 		ackgate.WithOnSettled(func(m *ackgate.Message, action ackgate.Action, outcome ackgate.Outcome) {
@@ -150,6 +160,9 @@ func consumeOptions(c command) []ackgate.ConsumeOption {
 	}
 	if c.BatchSize != nil {
 		options = append(options, ackgate.WithBatchSize(*c.BatchSize))
+	}
+	if c.SplitFailedBatch {
+		options = append(options, ackgate.WithSplitFailedBatch())
 	}
 	if c.LeaseDuration != 0 {
 		options = append(options, ackgate.WithLeaseDuration(c.LeaseDuration.duration()))

@@ -23,32 +23,34 @@ type command struct {
 		CertFile string `json:"cert_file"`
 		KeyFile  string `json:"key_file"`
 	}
-	Queue           string
-	Mode            string
-	Auto            bool
-	Concurrency     *int
-	BatchSize       *int    `json:"batch_size"`
-	LeaseDuration   seconds `json:"lease_duration"`
-	Linger          *seconds
-	MaxAttempts     int       `json:"max_attempts"`
-	RetryDelays     []seconds `json:"retry_delays"`
-	WaitForQueue    bool      `json:"wait_for_queue"`
-	StopTimeout     *seconds  `json:"stop_timeout"`
-	LeaseID         string    `json:"lease_id"`
-	Action          ackgate.Action
-	Reason          string
-	Delay           seconds
-	Checkpoint      []byte
-	Exchange        string
-	RoutingKey      string   `json:"routing_key"`
-	MessageIDs      []string `json:"message_ids"`
-	MaxMessages     int      `json:"max_messages"`
-	Wait            seconds
-	Messages        []message
-	AllowUnroutable bool `json:"allow_unroutable"`
-	Ordered         bool
-	Arguments       table
-	Bindings        []struct {
+	Queue            string
+	Mode             string
+	Auto             bool
+	Concurrency      *int
+	BatchSize        *int    `json:"batch_size"`
+	BatchWait        seconds `json:"batch_wait"`
+	SplitFailedBatch bool    `json:"split_failed_batch"`
+	LeaseDuration    seconds `json:"lease_duration"`
+	Linger           *seconds
+	MaxAttempts      int       `json:"max_attempts"`
+	RetryDelays      []seconds `json:"retry_delays"`
+	WaitForQueue     bool      `json:"wait_for_queue"`
+	StopTimeout      *seconds  `json:"stop_timeout"`
+	LeaseID          string    `json:"lease_id"`
+	Action           ackgate.Action
+	Reason           string
+	Delay            seconds
+	Checkpoint       []byte
+	Exchange         string
+	RoutingKey       string   `json:"routing_key"`
+	MessageIDs       []string `json:"message_ids"`
+	MaxMessages      int      `json:"max_messages"`
+	Wait             seconds
+	Messages         []message
+	AllowUnroutable  bool `json:"allow_unroutable"`
+	Ordered          bool
+	Arguments        table
+	Bindings         []struct {
 		Exchange     string
 		ExchangeType string `json:"exchange_type"`
 		RoutingKey   string `json:"routing_key"`
