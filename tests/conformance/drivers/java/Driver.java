@@ -7,6 +7,7 @@ import io.ackgate.AckgateException;
 import io.ackgate.Binding;
 import io.ackgate.Consumer;
 import io.ackgate.ConsumerBuilder;
+import io.ackgate.ConsumerState;
 import io.ackgate.Discard;
 import io.ackgate.ManualConsumer;
 import io.ackgate.Message;
@@ -73,6 +74,9 @@ public final class Driver {
         case "consume" -> consume(command);
         case "set_concurrency" ->
             now(() -> consumer.setConcurrency(command.get("concurrency").asInt()));
+        case "pause" -> now(consumer::pause);
+        case "resume" -> now(consumer::resume);
+        case "state" -> state(consumer.state());
         case "stop" -> now(consumer::stop);
         case "close" ->
             () -> {
@@ -117,6 +121,15 @@ public final class Driver {
 
   private static Continuation outcome(CompletableFuture<Outcome> outcome) {
     return () -> Map.of("outcome", Wire.name(outcome.get()));
+  }
+
+  private static Continuation state(ConsumerState state) {
+    return () ->
+        Map.of(
+            "status", Wire.name(state.status()),
+            "reason", state.reason(),
+            "detail", state.detail(),
+            "is_ready", state.isReady());
   }
 
   private void reply(JsonNode command, Continuation continuation) {
@@ -174,6 +187,10 @@ public final class Driver {
     Wire.duration(command, "lease_duration").ifPresent(builder::leaseDuration);
     Wire.duration(command, "linger").ifPresent(builder::linger);
     Wire.duration(command, "stop_timeout").ifPresent(builder::stopTimeout);
+    Wire.duration(command, "batch_wait").ifPresent(builder::batchWait);
+    if (command.path("split_failed_batch").asBoolean()) {
+      builder.splitFailedBatch();
+    }
     if (command.path("wait_for_queue").asBoolean()) {
       builder.waitForQueue();
     }
@@ -213,6 +230,8 @@ public final class Driver {
   }
 
   private void handle(List<Message> batch, boolean auto) throws Exception {
+    // A half of a split batch may begin with the same message as the batch did.
+    finishes.remove(batch.get(0).leaseId());
     emit("started", Map.of("messages", remember(batch)));
     if (auto) {
       return;

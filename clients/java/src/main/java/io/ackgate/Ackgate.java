@@ -27,7 +27,7 @@ import java.util.function.Supplier;
  *
  * <p>Calls try the addresses in turn until the timeout, and fail with {@link AckgateException}.
  */
-public final class Ackgate implements AutoCloseable {
+public final class Ackgate implements MessagePublisher, AutoCloseable {
   private static final int MAX_CANCEL_IDS = 10_000;
 
   private final Gateways gateways;
@@ -60,49 +60,13 @@ public final class Ackgate implements AutoCloseable {
     return new ConsumerBuilder(this, queue, clientId);
   }
 
-  /**
-   * Publishes a message, and returns its ID once the broker has confirmed it.
-   *
-   * @throws PublishException if it was not confirmed
-   */
-  public String publish(Publication publication) throws InterruptedException {
-    return publish(List.of(publication)).get(0);
-  }
-
-  /**
-   * Publishes messages, and returns their IDs once the broker has confirmed them all.
-   *
-   * @throws PublishException if any was not confirmed
-   */
-  public List<String> publish(List<Publication> publications) throws InterruptedException {
-    return publish(publications, new PublishOption[0]);
-  }
-
-  /** The same, with options such as {@link PublishOption#ORDERED}. */
+  @Override
   public List<String> publish(List<Publication> publications, PublishOption... options)
       throws InterruptedException {
     return new Publisher(publications, options).publish(gateways, timeout);
   }
 
-  /** Cancels a message that was scheduled on the default exchange. It is safe to repeat. */
-  public CancelOutcome cancelScheduled(String routingKey, String messageId)
-      throws InterruptedException {
-    return cancelScheduled(routingKey, messageId, "");
-  }
-
-  /** The same, for a message that was scheduled on this exchange. */
-  public CancelOutcome cancelScheduled(String routingKey, String messageId, String exchange)
-      throws InterruptedException {
-    return cancelScheduled(routingKey, List.of(messageId), exchange).get(0);
-  }
-
-  /** Cancels any number of messages on the default exchange, and returns an outcome for each. */
-  public List<CancelOutcome> cancelScheduled(String routingKey, List<String> messageIds)
-      throws InterruptedException {
-    return cancelScheduled(routingKey, messageIds, "");
-  }
-
-  /** The same, for messages that were scheduled on this exchange. */
+  @Override
   public List<CancelOutcome> cancelScheduled(
       String routingKey, List<String> messageIds, String exchange) throws InterruptedException {
     var outcomes = new ArrayList<CancelOutcome>();

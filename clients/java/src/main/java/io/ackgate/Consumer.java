@@ -21,6 +21,25 @@ public sealed class Consumer implements AutoCloseable permits ManualConsumer {
   }
 
   /**
+   * Returns at once, and no further handler is started until {@link #resume}. Running handlers
+   * finish, and messages that have not started go back with no attempt counted. It is safe to
+   * repeat.
+   */
+  public void pause() {
+    task.setPaused(true);
+  }
+
+  /** Ends a pause, if there is one. It does not undo a stop. */
+  public void resume() {
+    task.setPaused(false);
+  }
+
+  /** Whether the consumer can get messages now, and if not, why. */
+  public ConsumerState state() {
+    return task.state();
+  }
+
+  /**
    * Begins to stop, and returns at once. The consumer takes no new work, requeues what has not
    * started, lets running handlers finish, and waits for the answers to its settlements.
    */

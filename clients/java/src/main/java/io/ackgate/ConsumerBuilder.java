@@ -11,6 +11,8 @@ public final class ConsumerBuilder {
   private final Subscribe.Builder subscribe;
   private Integer concurrency;
   private int batchSize = 100;
+  private Duration batchWait = Duration.ZERO;
+  private boolean splitFailedBatch;
   private boolean waitForQueue;
   private Duration stopTimeout = Duration.ofSeconds(25);
   private SettlementListener listener = (message, action, outcome) -> {};
@@ -36,6 +38,22 @@ public final class ConsumerBuilder {
   /** The most messages that a batch handler gets at once. Default: 100. */
   public ConsumerBuilder batchSize(int batchSize) {
     this.batchSize = positive("batchSize", batchSize);
+    return this;
+  }
+
+  /** How long a batch waits to fill, counted from the arrival of its first message. Default: 0. */
+  public ConsumerBuilder batchWait(Duration wait) {
+    batchWait = Durations.notNegative("batchWait", wait);
+    return this;
+  }
+
+  /**
+   * Halves a batch whose handler fails, and runs the handler on each half, until single messages
+   * fail. Only those are retried or rejected. The handler may so see a message several times.
+   * {@link Snooze}, {@link Requeue} and {@link Discard} still settle their whole batch.
+   */
+  public ConsumerBuilder splitFailedBatch() {
+    splitFailedBatch = true;
     return this;
   }
 
@@ -104,24 +122,25 @@ public final class ConsumerBuilder {
 
   /** Runs the handler on each message. */
   public Consumer start(Handler handler) {
-    return new Consumer(start(HandlerCall.single(handler), 10, 1));
+    return new Consumer(start(HandlerCall.single(handler), 10, Batching.NONE));
   }
 
-  /** Runs the handler on the messages that are waiting. No batch waits to fill. */
+  /** Runs the handler on several messages at once. */
   public Consumer startBatch(BatchHandler handler) {
-    return new Consumer(start(Objects.requireNonNull(handler, "handler"), 1, batchSize));
+    var batching = new Batching(batchSize, batchWait, splitFailedBatch);
+    return new Consumer(start(Objects.requireNonNull(handler, "handler"), 1, batching));
   }
 
   /** Leaves it to your code to take messages and settle them. */
   public ManualConsumer startManual() {
-    return new ManualConsumer(start(null, 10, 1));
+    return new ManualConsumer(start(null, 10, Batching.NONE));
   }
 
-  private ConsumerTask start(BatchHandler handler, int defaultConcurrency, int messagesEach) {
+  private ConsumerTask start(BatchHandler handler, int defaultConcurrency, Batching batching) {
     int slots = Objects.requireNonNullElse(concurrency, defaultConcurrency);
     return client.start(
         new ConsumerOptions(subscribe.build(), waitForQueue, stopTimeout, listener),
-        new Dispatcher(handler, slots, messagesEach, executor));
+        new Dispatcher(handler, slots, batching, executor));
   }
 
   static int positive(String name, int value) {

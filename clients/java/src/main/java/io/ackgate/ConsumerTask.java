@@ -1,5 +1,6 @@
 package io.ackgate;
 
+import io.ackgate.ConsumerState.Status;
 import java.time.Duration;
 import java.util.List;
 import java.util.concurrent.CompletableFuture;
@@ -74,6 +75,30 @@ final class ConsumerTask implements LeaseManager.Listener {
         });
   }
 
+  /** The lock makes the loop see pauses and resumes in the order that the dispatcher did. */
+  synchronized void setPaused(boolean paused) {
+    var withdrawn = dispatcher.setPaused(paused);
+    loop.execute(
+        () -> {
+          // Pause first, or the gateway would deliver the requeued messages here again.
+          subscriber.setPaused(paused);
+          withdrawn.stream()
+              .filter(lease -> !lease.isLost())
+              .forEach(lease -> lease.settle(Settlement.REQUEUE));
+        });
+  }
+
+  ConsumerState state() {
+    // A failure sets stopping too, but only after itself.
+    boolean stopped = stopping;
+    if (failure != null) {
+      return ConsumerState.of(Status.FAILED, failure.getMessage());
+    } else if (stopped) {
+      return ConsumerState.of(Status.STOPPED, "");
+    }
+    return dispatcher.isPaused() ? ConsumerState.of(Status.PAUSED, "") : subscriber.state;
+  }
+
   void stop() {
     dispatcher.close();
     loop.execute(this::awaitHandlers);
@@ -113,10 +138,10 @@ final class ConsumerTask implements LeaseManager.Listener {
   @Override
   public void failed(AckgateException error) {
     if (phase == Phase.RUNNING) {
-      Log.warn(
-          "stopping the consumer of "
+      Log.error(
+          "the consumer of "
               + Log.quote(options.subscribe().getQueue())
-              + ": "
+              + " has failed: "
               + Log.quote(error.getMessage()));
       failure = error;
       dispatcher.close();

@@ -2,7 +2,9 @@ package io.ackgate;
 
 import java.util.ArrayDeque;
 import java.util.ArrayList;
+import java.util.LinkedHashSet;
 import java.util.List;
+import java.util.Set;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.Executor;
 import java.util.concurrent.Executors;
@@ -30,7 +32,7 @@ final class Dispatcher {
   final CompletableFuture<Void> idle = new CompletableFuture<>();
 
   private final BatchHandler handler;
-  private final int batchSize;
+  private final Batching batching;
   private final Executor executor;
   private final AtomicBoolean startingWorker = new AtomicBoolean();
 
@@ -38,20 +40,30 @@ final class Dispatcher {
   private final ArrayDeque<Lease> waiting = new ArrayDeque<>();
   private int slots;
   private int taken;
+
+  /** The halves of failed batches that have not started. They are here so as to be withdrawn. */
+  private final Set<Lease> awaitingRerun = new LinkedHashSet<>();
+
+  /** Below the batch size if the gateway's prefetch would never let a batch reach that. */
+  private int fullBatch;
+
+  private boolean timerIsSet;
+  private boolean paused;
   private boolean closed;
 
   /** A null handler means manual mode, where the user's threads call {@link #take}. */
-  Dispatcher(BatchHandler handler, int concurrency, int batchSize, Executor executor) {
+  Dispatcher(BatchHandler handler, int concurrency, Batching batching, Executor executor) {
     this.handler = handler;
-    this.batchSize = batchSize;
+    this.batching = batching;
     this.executor = executor;
     slots = concurrency;
+    fullBatch = batching.size();
   }
 
-  /** Returns false, and takes none, if it is closed. */
+  /** Returns false, and takes none, if it is closed or paused. */
   boolean offer(List<Lease> leases) {
     synchronized (this) {
-      if (closed) {
+      if (closed || paused) {
         return false;
       }
       waiting.addAll(leases);
@@ -63,7 +75,10 @@ final class Dispatcher {
 
   /** Removes the leases that match and have not started. */
   synchronized List<Lease> withdraw(Predicate<Lease> which) {
-    var withdrawn = waiting.stream().filter(which).toList();
+    var withdrawn = new ArrayList<>(awaitingRerun);
+    withdrawn.addAll(waiting);
+    withdrawn.removeIf(which.negate());
+    awaitingRerun.removeIf(which);
     waiting.removeIf(which);
     return withdrawn;
   }
@@ -80,8 +95,26 @@ final class Dispatcher {
     dispatch();
   }
 
+  /** Takes the prefetch that the gateway has set. */
+  void granted(int prefetch) {
+    synchronized (this) {
+      fullBatch = Math.min(batching.size(), prefetch);
+    }
+    dispatch();
+  }
+
+  /** A pause returns the leases that have not started. */
+  synchronized List<Lease> setPaused(boolean pauses) {
+    paused = pauses;
+    return withdraw(lease -> pauses);
+  }
+
+  synchronized boolean isPaused() {
+    return paused;
+  }
+
   synchronized int prefetch() {
-    return (int) Math.min((long) slots * batchSize, Integer.MAX_VALUE);
+    return (int) Math.min((long) slots * batching.size(), Integer.MAX_VALUE);
   }
 
   /**
@@ -115,7 +148,30 @@ final class Dispatcher {
   }
 
   synchronized boolean hasWork() {
-    return !closed && taken < slots && !waiting.isEmpty();
+    return !closed && taken < slots && !waiting.isEmpty() && !waitsToFill();
+  }
+
+  /** If the next batch must wait, this also sets a timer for the end of that. */
+  private boolean waitsToFill() {
+    if (waiting.size() >= fullBatch) {
+      return false;
+    }
+    long waited = System.nanoTime() - waiting.element().arrivedAt;
+    long left = TimeUnit.NANOSECONDS.convert(batching.maxWait()) - waited;
+    // A timer that is already set was for an earlier message, so it is not late for this one.
+    if (left > 0 && !timerIsSet) {
+      timerIsSet = true;
+      CompletableFuture.delayedExecutor(left, TimeUnit.NANOSECONDS, Runnable::run)
+          .execute(this::timerFired);
+    }
+    return left > 0;
+  }
+
+  private void timerFired() {
+    synchronized (this) {
+      timerIsSet = false;
+    }
+    dispatch();
   }
 
   private void dispatch() {
@@ -137,11 +193,48 @@ final class Dispatcher {
     for (var leases = poll(); !leases.isEmpty(); leases = poll()) {
       try {
         dispatch();
-        new HandlerCall(leases).run(handler);
+        if (batching.splitsFailed()) {
+          runAndSplit(leases);
+        } else {
+          new HandlerCall(leases).run(handler);
+        }
       } finally {
         freeSlot();
       }
     }
+  }
+
+  private void runAndSplit(List<Lease> leases) {
+    if (leases.isEmpty()) {
+      return;
+    }
+    var failed = new HandlerCall(leases).runOrGiveBack(handler);
+    if (holdForRerun(failed)) {
+      int middle = failed.size() / 2;
+      runAndSplit(takeForRerun(failed.subList(0, middle)));
+      runAndSplit(takeForRerun(failed.subList(middle, failed.size())));
+    } else {
+      failed.forEach(lease -> lease.settle(Settlement.REQUEUE));
+    }
+  }
+
+  private synchronized boolean holdForRerun(List<Lease> leases) {
+    if (closed || paused) {
+      return false;
+    }
+    awaitingRerun.addAll(leases);
+    return true;
+  }
+
+  /** Takes those that were not withdrawn. Once it is closed, it leaves them for the stop. */
+  private synchronized List<Lease> takeForRerun(List<Lease> half) {
+    var leases = new ArrayList<Lease>();
+    for (var lease : half) {
+      if (!closed && awaitingRerun.remove(lease) && lease.isActive()) {
+        leases.add(lease);
+      }
+    }
+    return leases;
   }
 
   /** Takes one slot with up to a batch of messages, or nothing. */
@@ -150,8 +243,8 @@ final class Dispatcher {
       return List.of();
     }
     taken++;
-    var leases = new ArrayList<Lease>(Math.min(batchSize, waiting.size()));
-    while (leases.size() < batchSize && !waiting.isEmpty()) {
+    var leases = new ArrayList<Lease>(Math.min(batching.size(), waiting.size()));
+    while (leases.size() < batching.size() && !waiting.isEmpty()) {
       leases.add(waiting.remove());
     }
     return leases;

@@ -1,6 +1,7 @@
 package io.ackgate;
 
 import com.google.protobuf.ByteString;
+import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
 import java.util.Objects;
@@ -27,11 +28,28 @@ final class HandlerCall {
   /** Calls the handler, and settles what it leaves unsettled. */
   void run(BatchHandler handler) {
     var settlement = call(handler);
+    leases.forEach(lease -> settle(lease, settlement));
+  }
+
+  /** As {@link #run}, but if several messages fail, it returns their leases to be run again. */
+  List<Lease> runOrGiveBack(BatchHandler handler) {
+    var settlement = call(handler);
+    boolean failed = settlement.action() == Action.RETRY || settlement.action() == Action.REJECT;
+    var again = new ArrayList<Lease>();
     for (var lease : leases) {
-      // After a lease has ended, an ack still marks its key as done, but a nack does nothing.
-      if (settlement == Settlement.ACK || !lease.isLost()) {
-        lease.settle(settlement, checkpoint);
+      if (failed && leases.size() > 1 && lease.prepareRerun()) {
+        again.add(lease);
+      } else {
+        settle(lease, settlement);
       }
+    }
+    return again;
+  }
+
+  private void settle(Lease lease, Settlement settlement) {
+    // After a lease has ended, an ack still marks its key as done, but a nack does nothing.
+    if (settlement == Settlement.ACK || !lease.isLost()) {
+      lease.settle(settlement, checkpoint);
     }
   }
 

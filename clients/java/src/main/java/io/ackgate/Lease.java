@@ -21,6 +21,9 @@ final class Lease {
   /** The {@link System#nanoTime} at which it runs out unless renewed. Only the loop uses it. */
   long expiresAt;
 
+  /** The {@link System#nanoTime} at which a stream delivered it. */
+  long arrivedAt;
+
   /** When {@link UnaryLeaseManager} stops sending its settlement. Only the loop uses it. */
   Deadline giveUpAt;
 
@@ -99,6 +102,16 @@ final class Lease {
       followUps = new FollowUps();
     }
     followUps.add(publication);
+  }
+
+  /**
+   * Forgets the follow-ups of a failed run. Returns false, and does nothing, unless it is active.
+   */
+  synchronized boolean prepareRerun() {
+    if (isActive()) {
+      followUps = null;
+    }
+    return isActive();
   }
 
   /** What its settlement publishes, which is nothing for a nack. */

@@ -25,6 +25,10 @@ final class Log {
     }
   }
 
+  static void error(String text) {
+    LOGGER.log(Level.ERROR, text);
+  }
+
   /** Keeps text from elsewhere on one line. */
   static String quote(String text) {
     return '"' + String.valueOf(JsonStringEncoder.getInstance().quoteAsString(text)) + '"';

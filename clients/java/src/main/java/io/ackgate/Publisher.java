@@ -20,8 +20,10 @@ final class Publisher {
   /** The indexes of the messages that go in one call. */
   record Part(List<Integer> indexes, boolean allowUnroutable) {}
 
+  /** Each has an ID. */
+  final List<io.ackgate.v1.Publication> messages;
+
   private final List<Publication> publications;
-  private final List<io.ackgate.v1.Publication> messages;
   private final PublishResult[] results;
   private final boolean ordered;
 

@@ -56,10 +56,11 @@ final class Renewal implements RetryTask {
   }
 
   void hold(Stream stream, List<Lease> leases) {
-    long expiresAt = System.nanoTime() + leaseDuration.toNanos();
+    long now = System.nanoTime();
     for (var lease : leases) {
       lease.stream = stream;
-      lease.expiresAt = expiresAt;
+      lease.arrivedAt = now;
+      lease.expiresAt = now + leaseDuration.toNanos();
       stream.held.put(lease.id, lease);
     }
   }

@@ -32,7 +32,13 @@ final class Stream extends ClientCall.Listener<ConsumeResponse> {
 
     void revoked(List<Lease> leases, String why);
 
-    void draining(Stream stream);
+    /** Called each time the gateway says what prefetch is in force. */
+    void granted(Stream stream, int prefetch);
+
+    /** Called with the state at the subscription, and after each later notice. */
+    void stateChanged(Stream stream, ConsumerState state);
+
+    void draining(Stream stream, String detail);
 
     /** The error is null if the client closed it. */
     void ended(Stream stream, AckgateException error);
@@ -57,6 +63,7 @@ final class Stream extends ClientCall.Listener<ConsumeResponse> {
   private Duration silenceLimit = SUBSCRIBE_TIMEOUT;
   private long heardAt = System.nanoTime();
   private Long subscribedAt;
+  private ConsumerState state = ConsumerState.of(ConsumerState.Status.FLOWING, "");
   private boolean silentSinceRenewal;
   private boolean draining;
   private boolean ended;
@@ -172,8 +179,10 @@ final class Stream extends ClientCall.Listener<ConsumeResponse> {
       subscribedAt = heardAt;
       silenceLimit = Durations.fromProto(settings.getHeartbeatInterval()).multipliedBy(3);
       watch();
+      listener.stateChanged(this, state);
       Log.info("consuming " + name);
     }
+    listener.granted(this, settings.getPrefetch());
   }
 
   private void revoked(Revoked revoked) {
@@ -182,16 +191,20 @@ final class Stream extends ClientCall.Listener<ConsumeResponse> {
   }
 
   private void notice(Notice notice) {
-    var state = notice.getState().name().replace("STREAM_STATE_", "");
-    var text = name + " is " + state + ": " + Log.quote(notice.getDetail());
+    var stateName = notice.getState().name().replace("STREAM_STATE_", "");
+    var text = name + " is " + stateName + ": " + Log.quote(notice.getDetail());
     switch (notice.getState()) {
       case STREAM_STATE_DRAINING -> {
         Log.info(text);
         draining = true;
-        listener.draining(this);
+        listener.draining(this, notice.getDetail());
       }
       case STREAM_STATE_FLOWING, STREAM_STATE_ISOLATING -> Log.info(text);
       default -> Log.warn(text);
+    }
+    state = ConsumerState.after(notice);
+    if (subscribedAt != null) {
+      listener.stateChanged(this, state);
     }
   }
 

@@ -30,7 +30,12 @@ final class Subscriber implements Stream.Listener {
   /** The one that delivers, and any that are draining. */
   private final List<Stream> streams = new ArrayList<>();
 
+  /** That of the delivering stream, or else why there is none. Any thread may read it. */
+  volatile ConsumerState state = ConsumerState.of(ConsumerState.Status.CONNECTING, "");
+
   private Stream delivering;
+  private boolean paused;
+  private boolean connectsOnResume;
   private boolean stopped;
 
   Subscriber(
@@ -60,7 +65,9 @@ final class Subscriber implements Stream.Listener {
           if (stopped) {
             return;
           }
-          if (selection.isCurrent()) {
+          if (paused) {
+            connectsOnResume = true;
+          } else if (selection.isCurrent()) {
             var subscribe =
                 options.subscribe().toBuilder().setPrefetch(dispatcher.prefetch()).build();
             delivering = new Stream(selection, loop, subscribe, this);
@@ -75,6 +82,20 @@ final class Subscriber implements Stream.Listener {
   void updatePrefetch() {
     if (delivering != null) {
       delivering.flow(Flow.newBuilder().setPrefetch(dispatcher.prefetch()));
+    }
+  }
+
+  /** While paused, it keeps the stream that it has, but opens no other. */
+  void setPaused(boolean pauses) {
+    if (paused == pauses) {
+      return;
+    }
+    paused = pauses;
+    if (delivering != null) {
+      delivering.flow(Flow.newBuilder().setPaused(pauses));
+    } else if (connectsOnResume) {
+      connectsOnResume = false;
+      connect();
     }
   }
 
@@ -123,9 +144,23 @@ final class Subscriber implements Stream.Listener {
   }
 
   @Override
-  public void draining(Stream stream) {
+  public void granted(Stream stream, int prefetch) {
+    if (stream == delivering) {
+      dispatcher.granted(prefetch);
+    }
+  }
+
+  @Override
+  public void stateChanged(Stream stream, ConsumerState newState) {
+    if (stream == delivering) {
+      state = newState;
+    }
+  }
+
+  @Override
+  public void draining(Stream stream, String detail) {
     dispatcher.requeueWaiting(lease -> lease.stream == stream);
-    if (retire(stream)) {
+    if (retire(stream, detail)) {
       leaveStoppingGateway(stream);
     }
   }
@@ -133,7 +168,8 @@ final class Subscriber implements Stream.Listener {
   @Override
   public void ended(Stream stream, AckgateException error) {
     streams.remove(stream);
-    boolean recovers = !retire(stream) || reconnect(stream, error);
+    boolean recovers =
+        !retire(stream, error == null ? "" : error.getMessage()) || reconnect(stream, error);
     dispatcher.requeueWaiting(lease -> lease.stream == stream);
     leases.streamEnded(stream);
     if (!recovers) {
@@ -175,11 +211,12 @@ final class Subscriber implements Stream.Listener {
   }
 
   /** Returns whether it was the delivering stream, so that another must be opened. */
-  private boolean retire(Stream stream) {
+  private boolean retire(Stream stream, String why) {
     if (stream != delivering) {
       return false;
     }
     delivering = null;
+    state = ConsumerState.of(ConsumerState.Status.CONNECTING, why);
     if (stream.hasLasted(STABLE_STREAM_AGE)) {
       backoff.reset();
     }

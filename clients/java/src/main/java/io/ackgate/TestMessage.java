@@ -21,7 +21,7 @@ import java.util.concurrent.CopyOnWriteArrayList;
  */
 public final class TestMessage {
   /**
-   * A message that was sent with the ack.
+   * A message that was sent with the ack, or published to a {@link MemoryClient}.
    *
    * @param message its address, body and properties
    * @param delay null unless it was scheduled so
@@ -63,7 +63,7 @@ public final class TestMessage {
   private final List<ByteString> checkpoints = new CopyOnWriteArrayList<>();
   private volatile boolean stopping;
 
-  private TestMessage(Delivery.Builder delivery) {
+  TestMessage(Delivery.Builder delivery) {
     this.delivery = delivery.build();
     lease = new Lease(new Owner(), delivery.getRoutingKey(), this.delivery);
   }
@@ -91,7 +91,7 @@ public final class TestMessage {
             .setDedupKey(sent.getMessage().getMessageId()));
   }
 
-  private static Delivery.Builder deliveryOf(io.ackgate.v1.Publication sent) {
+  static Delivery.Builder deliveryOf(io.ackgate.v1.Publication sent) {
     return Delivery.newBuilder()
         .setLeaseId(UUID.randomUUID().toString())
         .setMessage(sent.getMessage())
@@ -145,7 +145,7 @@ public final class TestMessage {
     return lease.followUps().stream().map(TestMessage::followUp).toList();
   }
 
-  private static FollowUp followUp(io.ackgate.v1.Publication sent) {
+  static FollowUp followUp(io.ackgate.v1.Publication sent) {
     var at = sent.getDeliverAt();
     return new FollowUp(
         new TestMessage(deliveryOf(sent)).message(),
