@@ -29,6 +29,11 @@ def ids(messages):
     return [message["message_id"] for message in messages]
 
 
+def _state_in(reply):
+    assert reply.get("is_ready", False) == (reply["status"] == "flowing")
+    return reply["status"], reply.get("reason", ""), reply.get("detail", "")
+
+
 class Driver(Process):
     def __init__(self, language, directory: Path):
         # A Process has no stdin, so the commands come through a named pipe.
@@ -102,6 +107,21 @@ class Driver(Process):
     def await_end(self):
         """Waits for the consumer to end, and returns its error, if any."""
         return self.await_event("reply", id=self._consuming).get("error")
+
+    def state(self):
+        """The consumer's status, reason and detail."""
+        return _state_in(self.call("state"))
+
+    def await_state(self, status, reason="", detail=""):
+        """Waits for this status and reason, with a detail that includes this text."""
+
+        def reached():
+            # Just after `consume`, the driver may have no consumer yet.
+            reply = self.await_event("reply", id=self.send("state"))
+            state = None if reply.get("error") else _state_in(reply)
+            return state and state[:2] == (status, reason) and detail in state[2] and state
+
+        return self.wait_for(reached, f"the state {status} {reason} {detail}")
 
     def stop_consuming(self):
         self.call("stop")
