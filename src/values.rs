@@ -31,6 +31,8 @@ pub enum Invalid {
     Choice { names: Vec<&'static str>, text: String },
     #[error("must be a whole number from {min} to {max}, not {text:?}")]
     Count { min: u32, max: u32, text: String },
+    #[error("must be a whole number from {min} to {max}, or \"none\", not {text:?}")]
+    OptionalCount { min: u32, max: u32, text: String },
     #[error(
         "must be a duration with a unit, such as \"30s\", from {} to {}, not {text:?}",
         with_unit(.min),
@@ -154,6 +156,17 @@ pub fn count<'de, D: Deserializer<'de>, const MIN: u32, const MAX: u32>(
     from_text(input, |text| {
         let number = text.parse().ok().filter(|number| (MIN..=MAX).contains(number));
         number.ok_or_else(|| Invalid::Count { min: MIN, max: MAX, text: text.to_owned() })
+    })
+}
+
+/// As [`count`], or "none".
+pub fn optional_count<'de, D: Deserializer<'de>, const MIN: u32, const MAX: u32>(
+    input: D,
+) -> Result<Option<u32>, D::Error> {
+    from_text(input, |text| match text.parse() {
+        Ok(number) if (MIN..=MAX).contains(&number) => Ok(Some(number)),
+        _ if text.eq_ignore_ascii_case("none") => Ok(None),
+        _ => Err(Invalid::OptionalCount { min: MIN, max: MAX, text: text.to_owned() }),
     })
 }
 

@@ -8,8 +8,8 @@ use crate::{
     broker::{STAYS_MISSING, names},
     error::Error,
     gateway::Gateway,
-    lease::DeadLetterMode,
-    proto::OrderStatus,
+    lease::{DeadLetterMode, fair::ASIDE_QUEUES},
+    proto::{FairStatus, OrderStatus},
 };
 
 /// Well within a scrape's usual 10 s. Queues that are not counted by then are left out.
@@ -22,6 +22,8 @@ pub struct Depth {
     pub dead_lettered: u64,
     /// Native ones too.
     pub consumers: u32,
+    /// In each aside queue. `ready` includes them.
+    pub set_aside: [u64; ASIDE_QUEUES],
 }
 
 /// Takes each queue, and whether it is known to have had a dead letter.
@@ -42,16 +44,23 @@ async fn depth(gateway: &Gateway, queue: &str, has_dead_letters: bool) -> Result
         gateway.metrics.forget(queue);
     }
     let (ready, consumers) = counted?;
-    let expected =
-        has_dead_letters && gateway.config.policies.of(queue).dead_letter == DeadLetterMode::Queue;
+    let (policy, mut set_aside) = (gateway.config.policies.of(queue), [0; ASIDE_QUEUES]);
+    if policy.sets_aside() {
+        set_aside.copy_from_slice(&gateway.broker.count_set_aside(queue).await?);
+    }
+    let expected = has_dead_letters && policy.dead_letter == DeadLetterMode::Queue;
     let dead_lettered = gateway
         .broker
         .count_if_declared(&names::dead_letter_queue(queue), (!expected).then_some(STAYS_MISSING))
         .await?;
-    Ok(Depth { ready, dead_lettered, consumers })
+    Ok(Depth { ready: ready + set_aside.iter().sum::<u64>(), dead_lettered, consumers, set_aside })
 }
 
 impl Depth {
+    pub fn with_dispatchers(self, fair: Option<&FairStatus>) -> Self {
+        Self { ready: self.ready + fair.map_or(0, |fair| fair.read_ahead), ..self }
+    }
+
     /// What waits in an ordered queue's reader is as good as ready, and the reader is no worker.
     pub fn with_reader(self, reader: Option<&OrderStatus>) -> Self {
         let Some(reader) = reader else { return self };

@@ -1,6 +1,6 @@
 //! The detached leases as the store knows them, which includes those of replicas that have stopped.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use crate::{
     clock,
@@ -49,4 +49,13 @@ pub(super) async fn leases(gateway: &Gateway, queue: &Queue) -> Vec<HeldLease> {
         })
     });
     leases.collect()
+}
+
+pub(super) async fn longest_held(gateway: &Gateway, queue: &str) -> Duration {
+    let queue = Queue::new(&gateway.config, queue).ok();
+    let Some(queue) = queue.filter(|it| it.policy.detaches(&gateway.config.timers)) else {
+        return Duration::ZERO;
+    };
+    let leases = leases(gateway, &queue).await.into_iter();
+    Duration::from_secs_f64(leases.map(|lease| lease.held_seconds).fold(0.0, f64::max))
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::{
     cluster::{Question, Report},
-    gateway::{Gateway, SessionView, order},
+    gateway::{Gateway, SessionView, fair, order},
     proto::*,
 };
 
@@ -71,6 +71,12 @@ async fn report_queues(gateway: &Gateway, only: Option<&str>, report: &mut Repor
     }
     for (queue, status) in order::own_status(gateway, only).await {
         queues.entry(queue).or_default().order = Some(status);
+    }
+    if let Some(status) = queues.get_mut(&gateway.timers.queue.name) {
+        status.stall = gateway.timers.failure().unwrap_or_default();
+    }
+    for (queue, status) in fair::own_status(gateway, only).await {
+        queues.entry(queue).or_default().fair = Some(status);
     }
     report.queues.extend(queues.into_iter().map(|(queue, mut status)| {
         let flowing = |consumer: &Consumer| consumer.state() == StreamState::Flowing;

@@ -8,7 +8,7 @@ use std::{
 use super::{
     Admin,
     depth::{Depth, depths},
-    detached,
+    detached, limits,
     report::{given, oldest},
 };
 use crate::{
@@ -52,8 +52,9 @@ impl Admin {
         let mut depths = depths(gateway, wanted.collect()).await;
 
         let mut response = GetStatusResponse { replicas, unanswered, queues: Vec::new() };
-        for (name, parts) in queues {
-            let mut status = sum(parts);
+        for (name, mut parts) in queues {
+            let tenants: Vec<_> = parts.iter_mut().filter_map(|part| part.fair.take()).collect();
+            let (mut status, policy) = (sum(parts), gateway.config.policies.of(&name));
             status.paused = gateway.cluster.is_paused(&name);
             let depth = match depths.remove(&name) {
                 Some(Err(missing @ Error::NotFound(_))) if !status.paused => match only {
@@ -63,6 +64,9 @@ impl Admin {
                 depth => depth.and_then(Result::ok),
             };
             let depth = depth.map(|depth| depth.with_reader(status.order.as_ref()));
+            let set_aside = depth.map(|depth| depth.set_aside).unwrap_or_default();
+            status.fair = policy.is_fair().then(|| limits::tenants(tenants, &set_aside));
+            let depth = depth.map(|depth| depth.with_dispatchers(status.fair.as_ref()));
             status.ready = depth.map(|depth| depth.ready);
             status.dead_lettered = depth.map(|depth| depth.dead_lettered);
             if let Some(queue) = only.as_ref().filter(|_| depth.is_some())
@@ -72,7 +76,7 @@ impl Admin {
                 status.retrying = Some(counts.retrying + in_timers);
                 status.dead_lettered = Some(counts.dead_lettered);
             }
-            let policy = gateway.config.policies.of(&name);
+            status.limits = limits::status(gateway, &name, status.fair.as_ref()).await;
             status.unpublished_follow_ups =
                 count_notes(gateway, &name, NoteKind::Unpublished).await;
             if policy.detaches(&gateway.config.timers) {
@@ -84,7 +88,9 @@ impl Admin {
                 status.oldest_lease_seconds = ages.fold(status.oldest_lease_seconds, f64::max);
             }
             let reasons = [
-                stall(&status, depth, policy.lease_duration),
+                // The gateways themselves read the timer queue.
+                stall(&status, depth, policy.lease_duration)
+                    .filter(|_| name != gateway.timers.queue.name),
                 gateway
                     .broker
                     .target_faults(&name, &policy)
@@ -156,7 +162,8 @@ fn stall(status: &QueueStatus, depth: Option<Depth>, long_hold: Duration) -> Opt
     let depth = depth.filter(|depth| depth.ready > 0)?;
     let (ready, oldest) = (depth.ready, Duration::from_secs(status.oldest_lease_seconds as u64));
     let blocked_keys = status.order.as_ref().map_or(0, |order| order.blocked_key_count);
-    if status.rates?.delivered > 0.0 {
+    let is_limited = status.limits.as_ref().is_some_and(|it| it.held_by() != Limit::Unspecified);
+    if status.rates?.delivered > 0.0 || is_limited {
         None
     } else if blocked_keys > 0 && status.held == 0 && !consumers.is_empty() {
         Some(format!("{ready} ready, and {blocked_keys} of their order keys cannot move on"))

@@ -6,7 +6,7 @@ use prost::Message;
 
 use super::{access::Caller, schedule, validate::invalid};
 use crate::{
-    broker::Outgoing,
+    broker::{Broker, Outgoing},
     error::Error,
     gateway::Queue,
     lease::{
@@ -24,6 +24,7 @@ pub(super) fn take(
     request: &mut AckRequest,
     queue: &Queue,
     caller: &Caller,
+    broker: &Broker,
 ) -> Result<Option<FollowUps>, Error> {
     let publications = std::mem::take(&mut request.publications);
     let (count, bytes) =
@@ -57,6 +58,7 @@ pub(super) fn take(
         let checked =
             Outgoing::from_api(publication.clone()).map_err(|error| error.within(field))?;
         caller.may_publish(&checked)?;
+        broker.check_header_size(index, &checked)?;
         let timer = due.map(|due| schedule::timer(due, &checked, false));
         Ok(FollowUp { publication: Some(publication), timer })
     });

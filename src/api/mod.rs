@@ -60,7 +60,9 @@ impl Api {
 
     pub async fn ack(self, mut request: AckRequest) -> Result<AckResponse, Error> {
         let queue = self.queue(&request.queue)?;
-        if let Some(follow_ups) = follow_ups::take(&mut request, &queue, &self.caller)? {
+        if let Some(follow_ups) =
+            follow_ups::take(&mut request, &queue, &self.caller, &self.gateway.broker)?
+        {
             let (limits, lease_id) = (&self.gateway.limits, request.lease_ids.remove(0));
             let held =
                 (limits.requests.take(1)?, limits.publish_bytes.take(follow_ups.encoded_len())?);
@@ -134,6 +136,8 @@ impl Api {
         let mut counts = self.gateway.broker.get_queue(&queue.name, &queue.policy).await?;
         if queue.policy.is_ordered() {
             counts.ready += gateway::order::waiting(&self.gateway, &queue).await;
+        } else if queue.policy.is_fair() {
+            counts.ready += crate::admin::held_for_fairness(&self.gateway, &queue.name).await?;
         }
         counts.retrying +=
             timers::count_notes(&self.gateway, &queue.name, NoteKind::Retrying).await;

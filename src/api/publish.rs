@@ -115,10 +115,7 @@ async fn publish_later(io: Io, messages: Vec<(Timer, Outgoing)>) -> Results {
         tokio::time::timeout(io.0.config.timers.publish, schedule(&io, items.collect())).await;
     let silence = |_| vec![Moved::Failed("no confirm came in time".to_owned()); ids.len()];
     let results = ids.iter().zip(sent.unwrap_or_else(silence)).map(|(id, moved)| match moved {
-        Moved::Confirmed => {
-            io.0.metrics.scheduled.inc();
-            result(id, (PublishOutcome::Confirmed, String::new()))
-        }
+        Moved::Confirmed => result(id, (PublishOutcome::Confirmed, String::new())),
         Moved::Refused(why) => result(id, (PublishOutcome::Refused, why)),
         Moved::Failed(why) => result(id, (PublishOutcome::Unknown, why)),
     });

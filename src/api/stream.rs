@@ -29,7 +29,7 @@ pub async fn handle_stream_request(
     let (queue, mut follow_ups) = (stream.queue(), None);
     let mut request = match kind {
         Some(Kind::Ack(mut ack)) => {
-            follow_ups = follow_ups::take(&mut ack, queue, &api.caller)?;
+            follow_ups = follow_ups::take(&mut ack, queue, &api.caller, &api.gateway.broker)?;
             SettleRequest::ack(ack)?
         }
         Some(Kind::Nack(nack)) => SettleRequest::nack(nack, queue)?,

@@ -1,4 +1,4 @@
-//! `ackgate pause`, `resume`, `release`, `unblock` and `key`.
+//! `ackgate pause`, `resume`, `release`, `unblock`, `close-breaker` and `key`.
 
 use anyhow::bail;
 use clap::{Args, Subcommand};
@@ -39,6 +39,13 @@ pub(super) struct Unblock {
     /// Do nothing unless the key's first message has this ID, so that a repeat is safe
     #[arg(long, value_name = "ID")]
     message_id: Option<String>,
+    #[command(flatten)]
+    target: Target,
+}
+
+#[derive(Args)]
+pub(super) struct CloseBreaker {
+    queue: String,
     #[command(flatten)]
     target: Target,
 }
@@ -112,6 +119,21 @@ impl Unblock {
         let request = UnblockKeyRequest { queue, order_key, dead_letter, message_id };
         let unblocked = target.admin().await?.unblock_key(request).await?.into_inner();
         Ok(either(target.json, &unblocked, words)?)
+    }
+}
+
+impl CloseBreaker {
+    pub async fn run(self) -> anyhow::Result<()> {
+        let Self { queue, target } = self;
+        let request = CloseBreakerRequest { queue: queue.clone() };
+        let closed = target.admin().await?.close_breaker(request).await?.into_inner();
+        let words = match closed.was() {
+            BreakerState::Closed => format!("The circuit breaker of {queue} was already closed."),
+            _ => {
+                format!("Closed the circuit breaker of {queue}. Failures count as attempts again.")
+            }
+        };
+        Ok(either(target.json, &closed, words)?)
     }
 }
 

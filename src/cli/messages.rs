@@ -39,8 +39,8 @@ pub(super) struct Publish {
     /// Schedule it for this long from now, such as 30m
     #[arg(long, value_name = "DURATION", value_parser = delay, conflicts_with = "ordered")]
     delay: Option<prost_types::Duration>,
-    /// Schedule it for this time in UTC, such as 2030-01-31T09:00:00Z
-    #[arg(long, value_name = "TIME", value_parser = humantime::parse_rfc3339_weak)]
+    /// Schedule it for this time in UTC, as YYYY-MM-DDTHH:MM:SSZ
+    #[arg(long, value_name = "TIME", value_parser = time)]
     #[arg(conflicts_with_all = ["ordered", "delay"])]
     at: Option<SystemTime>,
     /// Publish to this exchange
@@ -90,7 +90,13 @@ enum Then {
 }
 
 fn delay(text: &str) -> anyhow::Result<prost_types::Duration> {
-    Ok(humantime::parse_duration(text)?.try_into()?)
+    // As in the settings, "M" is minutes and not months.
+    Ok(humantime::parse_duration(&text.to_lowercase())?.try_into()?)
+}
+
+fn time(text: &str) -> anyhow::Result<SystemTime> {
+    let expected = |_| anyhow::anyhow!("it must be in UTC, as YYYY-MM-DDTHH:MM:SSZ");
+    humantime::parse_rfc3339_weak(text).map_err(expected)
 }
 
 fn header(text: &str) -> Result<(String, HeaderValue), &'static str> {

@@ -52,6 +52,8 @@ enum Command {
     Release(control::Release),
     /// Retry the first message of an order key now, or dead-letter it
     Unblock(control::Unblock),
+    /// Let a queue whose circuit breaker is open hand out again
+    CloseBreaker(control::CloseBreaker),
     /// List, show, redrive, purge or export dead letters
     Dlq(dlq::Dlq),
     /// See why a message is suppressed, or let it run again
@@ -111,6 +113,7 @@ fn execute(command: Command) -> anyhow::Result<()> {
             Command::Resume(pause) => pause.run(false).await,
             Command::Release(release) => release.run().await,
             Command::Unblock(unblock) => unblock.run().await,
+            Command::CloseBreaker(close) => close.run().await,
             Command::Dlq(dlq) => dlq.run().await,
             Command::Key(key) => key.run().await,
             Command::Publish(publish) => publish.run().await,

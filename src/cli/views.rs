@@ -83,8 +83,21 @@ fn show_queues(queues: &[QueueStatus]) -> std::io::Result<()> {
         line("")?;
         table(["QUEUE", "ORDER KEY", "BEHIND", "FIRST MESSAGE", "ATTEMPT", "WHY"], blocked)?;
     }
+    let tenants = queues.iter().flat_map(|status| {
+        status.fair.iter().flat_map(|fair| &fair.tenants).map(|one| tenant(&status.queue, one))
+    });
+    let tenants: Vec<_> = tenants.collect();
+    if !tenants.is_empty() {
+        line("")?;
+        table(["QUEUE", "WAITING", "IN FLIGHT", "TENANT"], tenants)?;
+    }
     let mut notes = Vec::new();
     for status @ QueueStatus { queue, retrying, stall, order, detached, .. } in queues {
+        notes.extend(status.limits.iter().map(|limits| limits_note(queue, limits)));
+        let set_aside = status.fair.iter().map(|fair| fair.set_aside).filter(|count| *count > 0);
+        notes.extend(
+            set_aside.map(|count| format!("{queue} has {count} of its ready messages set aside")),
+        );
         notes.extend((*detached > 0).then(|| format!("{queue} has {detached} detached leases")));
         notes.extend(Some(status.unpublished_follow_ups).filter(|count| *count > 0).map(|count| {
             format!(
@@ -126,6 +139,27 @@ fn queue(status: &QueueStatus) -> [String; 9] {
         format!("{:.1}", rates.retried),
         status.consumer_count.to_string(),
     ]
+}
+
+fn tenant(queue: &str, Tenant { key, waiting, in_flight, .. }: &Tenant) -> [String; 4] {
+    [queue.to_owned(), waiting.to_string(), in_flight.to_string(), or_dash(key)]
+}
+
+fn limits_note(queue: &str, limits: &LimitStatus) -> String {
+    let (settings, open_for) = (&limits.settings, seconds(limits.breaker_open_seconds));
+    let mut note = match limits.held_by() {
+        Limit::Unspecified => format!("{queue} is within its limits ({settings})"),
+        _ => format!("{queue} is held back by its {} ({settings})", word::<Limit>(limits.held_by)),
+    };
+    note.extend(limits.in_flight.map(|count| format!("; {count} in flight")));
+    note += &match limits.breaker() {
+        BreakerState::Unspecified | BreakerState::Closed => String::new(),
+        BreakerState::Recovering => "; the breaker is closing".to_owned(),
+        _ => format!(
+            "; the breaker has been open for {open_for}, and 'ackgate close-breaker' closes it"
+        ),
+    };
+    note
 }
 
 fn blocked_key(queue: &str, key: &BlockedKey) -> [String; 6] {

@@ -34,6 +34,15 @@ pub(super) enum Error {
     /// `setting` is the key, with the flag or variable that set it.
     #[error("{setting} {why}")]
     Value { setting: String, why: String },
+    #[error("{0} does nothing without {1} on the same queue")]
+    Needs(&'static str, &'static str),
+    #[error(
+        "[{}] and [{}] have the limit_group {group:?}, so they must have the same rate_limit, \
+         rate_burst and max_in_flight",
+        .tables[0],
+        .tables[1]
+    )]
+    UnequalGroup { group: String, tables: [String; 2] },
     #[error("TLS needs both {0}.cert_file and {0}.key_file")]
     IncompleteTls(&'static str),
     #[error("a client certificate needs both {0}_cert_file and {0}_key_file")]

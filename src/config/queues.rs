@@ -19,6 +19,7 @@ pub struct Policies {
 
 /// One `[queues."glob"]`.
 struct Override {
+    name: String,
     glob: Glob,
     table: Table,
     /// The policy of a queue that matches no other table.
@@ -41,9 +42,42 @@ impl Policies {
         let mut overrides = Vec::new();
         for (name, table) in queues {
             let policy = read(&format!("queues.{name:?}"), &merge(&default_table, [&table]))?;
-            overrides.push(Override { glob: Glob::new(&name), table, policy });
+            overrides.push(Override { glob: Glob::new(&name), name, table, policy });
         }
-        Ok(Self { defaults, overrides, extras, default_table })
+        let policies = Self { defaults, overrides, extras, default_table };
+        policies.check_limits()?;
+        Ok(policies)
+    }
+
+    /// Refuses limits that would silently do nothing, or that would depend on which queue asks.
+    fn check_limits(&self) -> Result<(), Error> {
+        let named = self
+            .overrides
+            .iter()
+            .map(|each| (format!("queues.{:?}", each.name), self.of(&each.name)));
+        let tables: Vec<_> =
+            named.chain([("defaults".to_owned(), self.defaults.clone().into())]).collect();
+        let any = |has: fn(&Policy) -> bool| tables.iter().any(|(_, policy)| has(policy));
+        if any(|it| it.max_in_flight_per_key.is_some()) && !any(|it| it.per_tenant().is_some()) {
+            return Err(Error::Needs("max_in_flight_per_key", "fair_key"));
+        }
+        if any(|it| it.rate_burst.is_some()) && !any(|it| it.rate_limit.is_some()) {
+            return Err(Error::Needs("rate_burst", "rate_limit"));
+        }
+        let mut groups = BTreeMap::new();
+        for (table, policy) in &tables {
+            let Some(group) = &policy.limit_group else { continue };
+            let shared = (policy.rate_limit, policy.rate_burst, policy.max_in_flight);
+            let (first, its_own) = groups.entry(group).or_insert((table, shared));
+            if *its_own != shared {
+                let (group, tables) = (group.clone(), [(*first).clone(), table.clone()]);
+                return Err(Error::UnequalGroup { group, tables });
+            }
+        }
+        match groups.values().any(|(_, shared)| matches!(shared, (None, _, None))) {
+            true => Err(Error::Needs("limit_group", "rate_limit or max_in_flight")),
+            false => Ok(()),
+        }
     }
 
     /// Whether a store outage stops every queue.
@@ -70,6 +104,7 @@ impl Policies {
         policy.lease_duration = policy.lease_duration.min(policy.max_hold);
         if queue.ends_with(".dlq") {
             (policy.dedup_key, policy.order_key) = (DedupKey::None, OrderKey::None);
+            policy.fair_key = OrderKey::None;
         }
         Arc::new(policy)
     }

@@ -57,6 +57,10 @@ fn each_spelling_of_a_queue_setting_works_in_each_place() {
     let cases: &[(&str, &str, Change)] = &[
         ("prefetch", "7", |it| it.prefetch = 7),
         ("Prefetch", "' 7 '", |it| it.prefetch = 7),
+        ("rate_limit", "' 5 / Min '", |it| {
+            it.rate_limit = Some(crate::lease::limits::Rate { count: 5, period: DELAYS[1] })
+        }),
+        ("max_in_flight", "'None'", |it| it.max_in_flight = None),
         ("MAX-ATTEMPTS", "'2'", |it| it.retry.max_attempts = 2),
         ("max-hold", "'1H 30Min'", |it| it.max_hold = Duration::from_mins(90)),
         ("lease_duration", "'1500us'", |it| it.lease_duration = Duration::from_millis(1)),
@@ -126,6 +130,11 @@ fn a_range_includes_its_ends_and_nothing_beyond() {
         ("defaults.max_attempts", "0", "1", "4294967295", "4294967296"),
         ("defaults.lease_duration", "999us", "1ms", "30days", "30days 1ms"),
         ("defaults.max_hold", "99ms", "100ms", "30days", "30days 1ms"),
+        ("defaults.rate_limit", "0/s", "1/h", "100000000/s", "100000001/s"),
+        ("defaults.max_in_flight", "0", "1", "100000", "100001"),
+        ("defaults.breaker_failures", "1", "2", "10000", "10001"),
+        ("defaults.breaker_pause", "99ms", "100ms", "24h", "25h"),
+        ("defaults.breaker_max_open", "99ms", "100ms", "30days", "31days"),
         ("timers.detach", "199ms", "200ms", "30days", "30days 1ms"),
         ("defaults.dedup_window", "99ms", "100ms", "3650days", "3651days"),
         ("queues.\"a.*\".retry_delays", "9ms", "10ms", "30days", "30days 1ms"),
@@ -168,6 +177,21 @@ fn a_bad_key_or_table_is_named() {
         (
             "defaults.look_ahead = 70000",
             "defaults.look_ahead must be a whole number from 1 to 65535",
+        ),
+        ("defaults.rate_limit = 20", "defaults.rate_limit must be a whole number from 1 to"),
+        ("defaults.rate_limit = '0.5/s'", "defaults.rate_limit must be a whole number from 1 to"),
+        ("defaults.rate_burst = 5", "rate_burst does nothing without rate_limit"),
+        (
+            "queues.a.max_in_flight_per_key = 5",
+            "max_in_flight_per_key does nothing without fair_key",
+        ),
+        (
+            "queues.a.limit_group = 'x'",
+            "limit_group does nothing without rate_limit or max_in_flight",
+        ),
+        (
+            "queues.a = {limit_group = 'x', rate_limit = '1/s'}\nqueues.b.limit_group = 'x'",
+            "[queues.\"a\"] and [queues.\"b\"] have the limit_group \"x\", so they must",
         ),
         ("defaults.retry_delays = []", "defaults.retry_delays must list 1 to 32"),
     ] {

@@ -65,7 +65,7 @@ pub(super) enum Input {
     },
     /// The stream's client said something.
     Heard,
-    /// Something that all sessions share has changed.
+    /// Something that it shares with other sessions has changed.
     Refresh,
 }
 

@@ -1,9 +1,11 @@
 //! The tasks that run the lease rules against the broker and the store.
 
 mod driver;
+pub mod fair;
 mod handle;
 mod inspect;
 mod lifecycle;
+pub mod limiter;
 mod limits;
 mod memory;
 pub mod order;
@@ -56,6 +58,8 @@ pub struct Gateway {
     pub cluster: Cluster,
     pub sessions: Arc<Sessions>,
     pub readers: order::Readers,
+    pub dispatchers: fair::Dispatchers,
+    pub limiters: limiter::Limiters,
     pub timers: timers::Timers,
     pub lifecycle: Lifecycle,
     pub limits: Limits,
@@ -74,6 +78,8 @@ impl Gateway {
         let gateway = Arc::new(Self {
             cluster: Cluster::new(id, &config, store.clone(), move || to_refresh.refresh()),
             readers: order::Readers::default(),
+            dispatchers: fair::Dispatchers::default(),
+            limiters: limiter::Limiters::default(),
             timers: timers::Timers::new(&config),
             lifecycle: Lifecycle::new(stop),
             limits: Limits::new(&config),

@@ -8,10 +8,14 @@ use tokio::sync::oneshot;
 use super::{
     Gateway, Queue,
     handle::{Asker, Input},
+    limiter,
 };
 use crate::{
     cluster::{PeerReply, Settle},
-    lease::{LeaseAction, LeaseId, LeaseOutcome, Request, RouteAnswer, RouteStep, Routed},
+    lease::{
+        LeaseAction, LeaseId, LeaseOutcome, Request, RouteAnswer, RouteStep, Routed,
+        limits::{Limits, Sync},
+    },
     proto::{LeaseResult, Outcome},
     store::UpdateRecords,
 };
@@ -82,14 +86,15 @@ pub(super) fn settle_leases(
 
 async fn follow(
     gateway: &Gateway,
-    Queue { name, scope, policy }: &Queue,
+    queue @ Queue { name, scope, policy }: &Queue,
     action: &LeaseAction,
     group: &Routed,
     mut step: RouteStep,
     mut session: SessionAnswer,
 ) -> Vec<LeaseOutcome> {
-    let peers = &gateway.cluster.peers;
+    let (peers, mut is_on_record) = (&gateway.cluster.peers, false);
     loop {
+        is_on_record |= matches!(step, RouteStep::AskStore(_));
         let answer = match step {
             RouteStep::AskSession(_) => (&mut session).await.map_or(RouteAnswer::Absent, |all| {
                 RouteAnswer::Decided(all.into_iter().map(|(_, outcome)| outcome).collect())
@@ -107,6 +112,11 @@ async fn follow(
                 gateway.store.run(UpdateRecords { scope, ops: &ops }).await.ok(),
             ),
             RouteStep::Done { outcomes, notify } => {
+                if is_on_record && Limits::of(policy).is_some_and(|limits| limits.counts_leases()) {
+                    limiter::sync(gateway, queue, &Sync::after(action, &group.leases, &outcomes))
+                        .await
+                        .ok();
+                }
                 if let Some(((issuer, leases), action)) = notify.zip(action.afterwards()) {
                     peers.notify(issuer, Settle::new(name, scope, &action, &leases)).await;
                 }

@@ -42,6 +42,8 @@ pub struct MessageMeta {
     pub body_dropped: bool,
     /// On an ordered queue: a digest of its keys and its body, which the next reader knows it by.
     pub identity: u64,
+    /// A digest of its `fair_key`. Messages with none are one tenant.
+    pub tenant: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -205,6 +207,16 @@ impl MessageMeta {
                 Disposition::Republish(Self { redelivered: true, ..cleared }.copy(to))
             }
         }
+    }
+
+    /// A failure that costs no attempt, since the circuit breaker is open.
+    pub(super) fn excused(&self, nack: &Nack, retry: &Retry, policy: &Policy) -> Disposition {
+        let delay = nack.delay.unwrap_or(retry.delay_after(self.failures + 1)).max(SHORTEST_DELAY);
+        // It waits in its place, and would otherwise be the next probe too.
+        let least = if policy.is_ordered() { policy.breaker_pause * 11 / 10 } else { delay };
+        let copy =
+            Self { redelivered: true, ..self.cleared() }.copy(Destination::Retry(delay.max(least)));
+        Disposition::Republish(Republish { failure: Some(nack.reason.clone()), ..copy })
     }
 
     /// For a message that has shown that it does not kill its workers.

@@ -161,7 +161,12 @@ impl Job {
         }
         if let Some(JobChange::Progress { checkpoint, outcome, is_parked }) = op.job.as_deref() {
             let has_claim = record.open_claim(now).is_some_and(|claim| claim.token == op.token);
-            if let Some(data) = checkpoint.as_ref().filter(|_| had_claim || has_claim) {
+            // A discard that no session and no parked copy carries out must not delete it.
+            let takes_effect =
+                outcome.is_empty() || *is_parked || self.parked.contains_key(&op.token);
+            let may_save =
+                |data: &&Bytes| (had_claim || has_claim) && (takes_effect || !data.is_empty());
+            if let Some(data) = checkpoint.as_ref().filter(may_save) {
                 self.save(data, record, op, now);
             }
             if *is_parked {

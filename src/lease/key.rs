@@ -55,6 +55,10 @@ impl Key {
         prefix(blake3::hash(self.0.as_bytes()))
     }
 
+    pub fn tenant(&self) -> u64 {
+        u64::from_be_bytes(prefix(blake3::hash(self.0.as_bytes())))
+    }
+
     pub fn fingerprint(&self, body: &[u8]) -> Fingerprint {
         Fingerprint { key: self.digest(), body: u64::from_be_bytes(prefix(blake3::hash(body))) }
     }

@@ -3,16 +3,20 @@
 
 mod disposition;
 mod event;
+pub mod fair;
 mod hold_backs;
 mod id;
 mod job;
 mod key;
+pub mod limits;
+mod links;
 pub mod order;
 mod policy;
 mod record;
 mod request;
 mod routing;
 mod session;
+mod sizes;
 pub mod stored;
 mod tags;
 pub mod timers;
@@ -28,6 +32,7 @@ pub use hold_backs::{HOLD_BACK, HoldBacks, SessionName};
 pub use id::{Fingerprint, KeyDigest, LeaseId, Scope};
 pub use job::{JOB_KEPT, Job, JobChange, ParkedCheck, ParkedState, TAKEN_KEPT, checkpoint_digest};
 pub use key::{DedupKey, Key, OrderKey, escape, identity};
+pub use links::{LinkId, LinkRequest};
 pub use policy::{
     DeadLetterMode, MAX_DELAY, MAX_RETRY_DELAYS, OnConflict, OnOutage, Policy, Retry, Timers,
 };

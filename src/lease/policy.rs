@@ -5,8 +5,13 @@ use std::time::Duration;
 use serde::{Deserialize, Deserializer};
 use smart_default::SmartDefault;
 
-use super::key::{DedupKey, OrderKey};
-use crate::values::{DAY, Invalid, SECOND, choice, count, duration, durations, from_text, tagged};
+use super::{
+    key::{DedupKey, OrderKey},
+    limits::Rate,
+};
+use crate::values::{
+    DAY, Invalid, SECOND, choice, count, duration, durations, from_text, optional_count, tagged,
+};
 
 pub const MAX_DELAY: Duration = Duration::from_hours(30 * 24);
 pub const MAX_RETRY_DELAYS: usize = 32;
@@ -75,6 +80,36 @@ pub struct Policy {
     #[default(10_000)]
     #[serde(deserialize_with = "count::<_, 1, 65_535>")]
     pub look_ahead: u32,
+
+    #[serde(deserialize_with = "rate")]
+    pub rate_limit: Option<Rate>,
+
+    #[serde(deserialize_with = "optional_count::<_, 1, 100_000_000>")]
+    pub rate_burst: Option<u32>,
+
+    #[serde(deserialize_with = "optional_count::<_, 1, 100_000>")]
+    pub max_in_flight: Option<u32>,
+
+    #[serde(deserialize_with = "limit_group")]
+    pub limit_group: Option<String>,
+
+    #[serde(deserialize_with = "optional_count::<_, 2, 10_000>")]
+    pub breaker_failures: Option<u32>,
+
+    #[default(Duration::from_secs(30))]
+    #[serde(deserialize_with = "duration::<_, 100, DAY>")]
+    pub breaker_pause: Duration,
+
+    #[default(Duration::from_hours(1))]
+    #[serde(deserialize_with = "duration::<_, 100, { 30 * DAY }>")]
+    pub breaker_max_open: Duration,
+
+    #[default(OrderKey::None)]
+    #[serde(deserialize_with = "order_key")]
+    pub fair_key: OrderKey,
+
+    #[serde(deserialize_with = "optional_count::<_, 1, 100_000>")]
+    pub max_in_flight_per_key: Option<u32>,
 
     /// The broker's, as the operator states it. `u32::MAX` is no limit.
     #[serde(deserialize_with = "delivery_limit")]
@@ -157,6 +192,19 @@ impl Policy {
         self.order_key != OrderKey::None
     }
 
+    pub fn is_fair(&self) -> bool {
+        self.fair_key != OrderKey::None
+    }
+
+    /// Whether a flood leaves the queue for its aside queues.
+    pub fn sets_aside(&self) -> bool {
+        self.is_fair() && !self.is_ordered()
+    }
+
+    pub fn per_tenant(&self) -> Option<u32> {
+        self.max_in_flight_per_key.filter(|_| self.is_fair())
+    }
+
     /// Whether keyed messages wait while the store is down.
     pub fn needs_the_store(&self) -> bool {
         self.on_outage == OnOutage::Pause && self.dedup_key != DedupKey::None
@@ -233,6 +281,34 @@ fn order_key<'de, D: Deserializer<'de>>(input: D) -> Result<OrderKey, D::Error> 
         ("header", Some(name)) if is_name(name) => Some(OrderKey::Header(name.into())),
         ("json", Some(pointer)) => pointer_steps(pointer).map(OrderKey::Json),
         _ => None,
+    })
+}
+
+fn rate<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Rate>, D::Error> {
+    let forms = r#"a whole number from 1 to 100000000 and a unit, such as "20/s", "100/m" or "5/h", or "none""#;
+    let parse = |text: &str| {
+        let (count, unit) = text.split_once('/')?;
+        let seconds = match unit.trim() {
+            "s" | "sec" | "second" => 1,
+            "m" | "min" | "minute" => 60,
+            "h" | "hr" | "hour" => 3600,
+            _ => return None,
+        };
+        let count = count.trim().parse().ok().filter(|count| (1..=100_000_000).contains(count))?;
+        Some(Rate { count, period: Duration::from_secs(seconds) })
+    };
+    from_text(input, |text| match text.to_lowercase().as_str() {
+        "none" => Ok(None),
+        rate => parse(rate).map(Some).ok_or_else(|| Invalid::Form { forms, text: text.to_owned() }),
+    })
+}
+
+fn limit_group<'de, D: Deserializer<'de>>(input: D) -> Result<Option<String>, D::Error> {
+    let forms = r#"a name of 1 to 255 bytes, or "none""#;
+    from_text(input, |text| match text {
+        _ if text.eq_ignore_ascii_case("none") => Ok(None),
+        name if is_name(name) => Ok(Some(name.to_owned())),
+        _ => Err(Invalid::Form { forms, text: text.to_owned() }),
     })
 }
 

@@ -2,6 +2,7 @@
 
 mod error;
 mod jobs;
+mod limits;
 mod memory;
 mod notes;
 mod operations;
@@ -17,6 +18,7 @@ use tokio_util::task::AbortOnDropHandle;
 pub use self::{
     error::{Cause, StoreError},
     jobs::{CheckParked, LoadCheckpoint, LoadFollowUps, SweepFollowUps},
+    limits::SyncLimits,
     memory::MemoryStore,
     notes::{CountNotes, Note, NoteKind, ReadNotes, UpdateNotes},
     operations::{ForgetFences, InspectKey, Operation, UpdateRecords},

@@ -1,7 +1,7 @@
 //! One queue's counters.
 
 use std::{
-    collections::VecDeque,
+    collections::{BTreeSet, VecDeque},
     sync::atomic::{AtomicU64, Ordering::Relaxed},
     time::Instant,
 };
@@ -18,6 +18,9 @@ const HOLD_SECONDS: [f64; 12] =
     [0.005, 0.025, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 30.0, 120.0, 600.0, 1500.0];
 /// Rates are taken since the oldest of these. There is one a second.
 const SAMPLES: usize = 5;
+const MAX_TENANT_LABELS: usize = 20;
+/// A tenant gets a label of its own once this many of its messages wait.
+const BUSY_TENANT: u64 = 100;
 
 #[derive(Clone, Copy)]
 pub enum Count {
@@ -31,6 +34,7 @@ pub enum Count {
     Expired,
     Abandoned,
     Detached,
+    SetAside,
     DroppedStreams,
 }
 
@@ -42,6 +46,7 @@ pub struct Meter {
     pub dead_lettered: [AtomicU64; DeadReason::ALL.len()],
     pub time_to_ack: Histogram,
     samples: Mutex<VecDeque<(Instant, [u64; 4])>>,
+    tenant_labels: Mutex<BTreeSet<String>>,
 }
 
 impl Default for Meter {
@@ -51,6 +56,7 @@ impl Default for Meter {
             nacked: Default::default(),
             dead_lettered: Default::default(),
             time_to_ack: Histogram::new(HOLD_SECONDS),
+            tenant_labels: Mutex::default(),
             samples: Mutex::new([(Instant::now(), [0; 4])].into()),
         }
     }
@@ -96,6 +102,15 @@ impl Meter {
 
     pub fn dead_letters(&self) -> u64 {
         self.dead_lettered.iter().map(|count| count.load(Relaxed)).sum()
+    }
+
+    pub fn tenant_label(&self, key: &str, waiting: u64) -> String {
+        let is_unsafe = |it: char| it.is_control() || (it.is_whitespace() && it != ' ');
+        let (key, mut labels) = (&key.replace(is_unsafe, "\u{fffd}"), self.tenant_labels.lock());
+        if waiting >= BUSY_TENANT && labels.len() < MAX_TENANT_LABELS {
+            labels.insert(key.to_owned());
+        }
+        labels.get(key).map_or("(other)", String::as_str).to_owned()
     }
 
     pub fn sample(&self) {

@@ -23,7 +23,7 @@ CONSUMER_OPTIONS = [
     ({"lease_duration": {"seconds": 1, "nanos": -1}}, ["lease_duration"]),
     ({"max_response_bytes": (1 << 20) - 1}, ["max_response_bytes"]),
     ({"retry": {"delays": [NEGATIVE]}}, ["delays"]),
-    ({"retry": {"delays": [{"seconds": DAY + 1}]}}, ["delays", "24"]),
+    ({"retry": {"delays": [{"seconds": 30 * DAY + 1}]}}, ["delays", "30"]),
 ]
 SETTLEMENTS = [
     ({"lease_ids": []}, ["lease_ids"]),
@@ -36,7 +36,7 @@ BY_KIND = {
         ({"lease_ids": ["a", "b"], "multiple": True}, ["multiple"]),
         ({"action": 99}, ["action"]),
         ({"delay": NEGATIVE}, ["delay"]),
-        ({"delay": {"seconds": DAY + 1}}, ["delay", "24"]),
+        ({"delay": {"seconds": 30 * DAY + 1}}, ["delay", "30"]),
         ({"delay": {"seconds": 2**63 - 1}}, ["delay"]),
     ],
     "Extend": [*SETTLEMENTS, ({"lease_duration": NEGATIVE}, ["lease_duration"])],

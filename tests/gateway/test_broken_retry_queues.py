@@ -91,7 +91,7 @@ def test_retries_bypass_a_queue_that_cannot_be_declared(start_gateway, vhost, cl
     sent = fail_all(vhost, stream, 1)
 
     assert ids(stream.drain(1)) == sent
-    assert "'orders.retry.1s' cannot be declared" in stall(gateway)
+    eventually(lambda: "'orders.retry.1s' cannot be declared" in stall(gateway))
 
 
 @pytest.mark.full

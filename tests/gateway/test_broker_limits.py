@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness.api import REJECT, REQUEUE, ids, pb
+from harness.api import OK, REJECT, REQUEUE, ids, pb, publication
 from harness.proxy import Proxy
 from harness.rabbitmq import VERSION
 from harness.waiting import eventually
@@ -153,3 +153,19 @@ def test_a_body_that_can_no_longer_be_copied_holds_up_no_other(start_gateway, st
         assert "larger than" in stream.notice(pb.STREAM_STATE_BLOCKED).detail
         stream.cancel()
         vhost.await_ready(queue, 1)
+
+
+@pytest.mark.full
+def test_returns_are_matched_though_an_interceptor_adds_headers(start_rabbitmq, start_gateway):
+    interceptors = ("set_header_timestamp", "set_header_routing_node")
+    config = {f"message_interceptors.incoming.{name}.overwrite": "true" for name in interceptors}
+    vhost = start_rabbitmq(config).broker.create_vhost()
+    client, queue = start_gateway(amqp_url=vhost.url()).client, vhost.declare("orders")
+
+    [result] = client.publish(publication("nowhere", message_id="lost")).results
+    assert result.outcome == pb.PUBLISH_OUTCOME_UNROUTABLE
+
+    vhost.fill(queue, 1)
+    stream = client.subscribe(queue)
+    assert stream.nack(stream.take_one()) == [OK]
+    assert stream.take_one().attempt == 2

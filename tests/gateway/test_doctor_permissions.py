@@ -20,10 +20,17 @@ def test_read_on_the_dead_letter_queue_is_only_for_the_dlq_commands(findings, vh
     if exists:
         vhost.declare("orders.dlq", "quorum")
 
-    [finding] = findings(read=r"^orders(\.retry\..+)?$")
+    [finding] = findings(read=r"^orders(\.retry\..+)?$|^ackgate\.timers")
 
     assert finding.startswith("warning: the dlq commands")
     assert "grant read on orders.dlq" in finding
+
+
+def test_the_timers_are_optional(findings):
+    [finding] = findings(configure="^orders", read="^orders")
+
+    assert finding.startswith("warning: no message can be scheduled")
+    assert finding.endswith("grant configure and read on ackgate.timers and ackgate.timers.*")
 
 
 def test_a_dead_letter_exchange_must_exist_and_be_writable(findings, vhost):
@@ -47,7 +54,7 @@ def test_the_brokers_own_dead_lettering_needs_more_for_retried_messages(findings
 
 def test_an_ordered_queue_needs_its_lock_and_no_retry_queues(vhost, classic_queue, tmp_path):
     def findings(configure):
-        url = vhost.url(vhost.create_user(configure=configure), "secret")
+        url = vhost.url(vhost.create_user(configure=rf"{configure}|^ackgate\.timers"), "secret")
         settings = {"order_key": "queue"}
         return broker_findings(tmp_path, classic_queue, amqp_url=url, defaults=settings)
 

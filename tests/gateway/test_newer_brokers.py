@@ -33,7 +33,11 @@ def strict_url(proxy_with, vhost):
                 return connection.refuse(channel, 403, text)
         return method
 
-    return vhost.url(vhost.create_user(configure=CONFIGURE), "secret", proxy_with(rule).port)
+    return vhost.url(
+        vhost.create_user(configure=rf"{CONFIGURE}|^ackgate\.timers"),
+        "secret",
+        proxy_with(rule).port,
+    )
 
 
 def use_every_feature(client, vhost, queue):

@@ -82,9 +82,9 @@ def test_a_retry_returns_to_its_own_queue_only(client, vhost, queue):
     assert vhost.ready("audit") == 1
 
 
-def test_a_clients_delay_is_rounded_up_to_a_step(start_gateway, vhost, classic_queue):
+def test_a_clients_delay_uses_a_retry_queue_that_fits(start_gateway, vhost, classic_queue):
     stream = start_gateway(defaults={"retry_delays": ["1s", "90s"]}).client.subscribe(classic_queue)
-    steps = {60: "1m", 60.001: "90s", 91: "2m", 1801: "1h", 6 * 3600: "6h", 24 * 3600: "24h"}
+    steps = {60: "1m", 89.8: "90s", 120: "2m", 6 * 3600: "6h", 30 * 24 * 3600: "720h"}
     vhost.fill(classic_queue, len(steps))
 
     for delay, held in zip(steps, stream.take(len(steps)), strict=True):

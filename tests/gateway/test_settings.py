@@ -44,7 +44,7 @@ BAD_SETTINGS = [
     ({"defaults": {"max_attempts": -1}}, ["max_attempts", "from 1"]),
     ({"defaults": {"lease_duration": "-1s"}}, ["lease_duration", "1ms"]),
     ({"defaults": {"retry_delays": []}}, ["retry_delays", "1 to 32"]),
-    ({"defaults": {"retry_delays": ["25h"]}}, ["retry_delays", "24h"]),
+    ({"defaults": {"retry_delays": ["31days"]}}, ["retry_delays", "30days"]),
     ({"defaults": {"dead_letter": "exchange:"}}, ["dead_letter", "exchange:NAME"]),
     ({"defaults": {"dedup_key": "json:id"}}, ["dedup_key", "json:/pointer"]),
     ({"queues": {"a.*": {"on_outage": "stop"}}}, ["a.*", "on_outage", "pause"]),

@@ -70,9 +70,9 @@ def test_a_record_has_the_prefix_and_ends_with_the_window(
     keys = redis.client.execute_command("KEYS", "*", NEVER_DECODE=True)
 
     assert all(key.startswith(b"shop") for key in keys)
-    lifetimes = [redis.client.ttl(key) for key in keys]
-    assert 7100 < max(lifetimes) <= 7200
-    assert -1 not in lifetimes
+    lifetimes = {key: redis.client.ttl(key) for key in keys}
+    assert 7100 < max(left for key, left in lifetimes.items() if b":fence:" not in key) <= 7200
+    assert -1 not in lifetimes.values()
 
 
 def test_scripts_are_loaded_again_after_a_flush(start_gateway, start_redis, vhost, classic_queue):

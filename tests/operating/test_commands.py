@@ -122,9 +122,9 @@ def doctor(vhost, redis_url, tmp_path):
 def test_doctor_passes_a_sound_system_and_changes_nothing(vhost, orders, gateway, doctor):
     vhost.fill(orders, 1)
     least = {
-        "configure": r"^orders\.(retry\..+|dlq)$",
+        "configure": r"^(orders\.(retry\..+|dlq)|ackgate\.timers.*)$",
         "write": r"^amq\.default$",
-        "read": "^orders",
+        "read": r"^(orders|ackgate\.timers)",
     }
     url = vhost.url(vhost.create_user(**least), "secret")
 

@@ -231,3 +231,22 @@ def test_a_long_job_is_marked_as_detached(vhost, orders, start_gateway, visit):
     gateway.client.lease_one(orders, lease_duration=600)
 
     sees(visit(gateway).get_by_role("region", name="Oldest leases"), "detached")
+
+
+def test_limits_and_tenants_show_and_the_breaker_closes(vhost, orders, start_gateway, visit):
+    settings = {"breaker_failures": 2, "breaker_pause": "1h", "fair_key": "header:tenant"}
+    gateway = start_gateway(defaults=settings)
+    stream = gateway.client.subscribe(orders)
+    vhost.fill(orders, 2)
+    stream.nack(*stream.take(2), delay=3600)
+    stream.notice(pb.STREAM_STATE_BREAKER_OPEN)
+    vhost.publish(orders, message_id="next", headers={"tenant": "<b>acme</b>"})
+    page = visit(gateway)
+
+    sees(page.get_by_role("region", name="Limits"), "Held back by its breaker.")
+    sees(page.get_by_role("region", name="Busiest tenants"), "<b>acme</b>")
+    click(page, "Close the breaker of orders")
+    click(page.get_by_role("dialog"), "Close it")
+
+    assert ids(stream.drain(1)) == ["next"]
+    sees(page, "Within its limits.")

@@ -47,7 +47,7 @@ def test_a_forged_id_is_invalid_at_every_replica(vhost, classic_queue, start_gat
         for settle in (client.ack, client.nack, client.extend):
             assert settle(queue, *forged) == [INVALID] * 3
 
-    assert len(redis.client.keys("ackgate:{??}*")) == 1
+    assert len(redis.client.keys("ackgate:{??}[^:]*")) == 1
     assert other.client.ack(queue, own) == [OK]
     vhost.fill(queue, ["victim"])
     assert ids(stream.drain(1)) == ["victim"]

@@ -9,7 +9,7 @@ from harness.gateway import binary
 from harness.waiting import WAIT_TIMEOUT, eventually
 from production.support import assert_new_message_is_next
 
-RECORDS = "ackgate:{??}*"
+RECORDS = "ackgate:{??}[^:]*"
 WRITES = {
     "a later version": lambda redis, name: redis.set(name, "\x02D-later"),
     "another type": lambda redis, name: redis.hset(name, "state", "done"),

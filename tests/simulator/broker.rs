@@ -1,4 +1,4 @@
-//! A model of RabbitMQ: one queue, its channels, and its retry and dead-letter queues.
+//! A model of RabbitMQ: one queue, its channels, and its retry, aside and dead-letter queues.
 
 use std::collections::BTreeMap;
 
@@ -6,7 +6,7 @@ use ackgate::{
     error::Error,
     lease::{
         BrokerAck, ConsumerCommand, ConsumerId, DeadReason, Destination, Event, MessageMeta,
-        QueueCount, Republish, RepublishResult, Time,
+        QueueCount, Republish, RepublishResult, Time, fair,
     },
 };
 
@@ -32,6 +32,8 @@ pub struct Queued {
 #[derive(Clone, Copy)]
 pub struct Delivery {
     pub queued: Queued,
+    /// 0, or the number of its aside queue.
+    pub source: usize,
     place: u64,
     pub since: Time,
     /// It was handed out, or a copy of it was started.
@@ -48,12 +50,16 @@ pub enum Role {
     Reader(usize),
     /// It leads to this reader, once one has been found, and not to the broker.
     Link(Option<usize>),
+    Dispatcher(usize),
+    /// It leads to this dispatcher.
+    FairLink(usize),
 }
 
 #[derive(Default)]
 pub struct Channel {
     pub driver: usize,
     pub role: Role,
+    pub source: usize,
     pub closed: bool,
     /// By tag: the delivery, and the consumer that it went to.
     pub unacked: BTreeMap<u64, (usize, Option<ConsumerId>)>,
@@ -65,6 +71,10 @@ pub struct Channel {
 impl Channel {
     pub fn of_reader(reader: usize) -> Self {
         Self { role: Role::Reader(reader), ..Self::default() }
+    }
+
+    pub fn of_dispatcher(index: usize, source: usize) -> Self {
+        Self { role: Role::Dispatcher(index), source, ..Self::default() }
     }
 }
 
@@ -80,6 +90,8 @@ pub struct Consumer {
 pub struct Broker {
     /// By place in the queue, each with the time that it became ready.
     pub ready: BTreeMap<u64, (Queued, Time)>,
+    /// The same for each aside queue, by its number.
+    pub aside: BTreeMap<usize, BTreeMap<u64, (Queued, Time)>>,
     last_place: u64,
     last_return: u64,
     pub retrying: usize,
@@ -93,12 +105,22 @@ pub struct Broker {
     pub no_room_until: Time,
 }
 
+impl Broker {
+    fn ready_in(&mut self, source: usize) -> &mut BTreeMap<u64, (Queued, Time)> {
+        if source == 0 { &mut self.ready } else { self.aside.entry(source).or_default() }
+    }
+}
+
 impl Simulation {
     pub fn enqueue(&mut self, queued: Queued) {
+        self.enqueue_in(0, queued);
+    }
+
+    pub fn enqueue_in(&mut self, source: usize, queued: Queued) {
         self.broker.last_place += 1;
         let place = FIRST_PLACE + self.broker.last_place;
         self.history.messages[queued.message].entered.get_or_insert((queued.meta, place));
-        self.broker.ready.insert(place, (queued, self.now));
+        self.broker.ready_in(source).insert(place, (queued, self.now));
         self.dispatch();
     }
 
@@ -108,6 +130,7 @@ impl Simulation {
         match self.now < self.broker.down_until {
             _ if self.scenario.policy.is_ordered() => self.find_reader(channel),
             true => self.close_channel(channel),
+            false if self.scenario.policy.is_fair() => self.find_dispatcher(channel),
             false => {
                 let Scenario { may_auto_delete, one_consumer, .. } = self.scenario;
                 self.report(channel, vec![Event::Opened { may_auto_delete, one_consumer }]);
@@ -134,6 +157,9 @@ impl Simulation {
             }
             _ => Event::Lost(Error::Unavailable("closed".to_owned())),
         };
+        if let Role::FairLink(index) = self.broker.channels[channel].role {
+            self.tell_dispatcher(index, fair::Event::Detach(channel as u64));
+        }
         self.report(channel, vec![last]);
         self.dispatch();
     }
@@ -145,7 +171,7 @@ impl Simulation {
     }
 
     fn requeue(&mut self, delivery: usize) {
-        let Delivery { mut queued, mut place, .. } = self.broker.deliveries[delivery];
+        let Delivery { mut queued, mut place, source, .. } = self.broker.deliveries[delivery];
         // A quorum queue puts a message behind those that have already returned.
         if self.scenario.policy.is_ordered() {
             self.broker.last_return += 1;
@@ -153,18 +179,20 @@ impl Simulation {
         }
         queued.meta.redelivered = true;
         queued.meta.delivery_count += 1;
-        let within_limit = queued.meta.delivery_count <= DELIVERY_LIMIT;
+        let within_limit = queued.meta.delivery_count <= DELIVERY_LIMIT || source > 0;
         self.check(within_limit, "promise 1: the broker's delivery limit dropped a message");
-        self.broker.ready.insert(place, (queued, self.now));
+        self.broker.ready_in(source).insert(place, (queued, self.now));
     }
 
     fn take(&mut self, channel: usize, consumer: Option<ConsumerId>) -> Option<Event<usize>> {
-        let (place, (queued, _)) = self.broker.ready.pop_first()?;
+        let source = self.broker.channels[channel].source;
+        let (place, (queued, _)) = self.broker.ready_in(source).pop_first()?;
         let body_dropped = (self.now < self.broker.no_room_until && queued.meta.body_bytes > 100)
             || self.overflows_a_reader(channel, queued.meta.wire_bytes);
         let (message, channel) = (self.broker.deliveries.len(), &mut self.broker.channels[channel]);
         let delivery = Delivery {
             queued,
+            source,
             place,
             since: self.now,
             is_handled: false,
@@ -180,8 +208,7 @@ impl Simulation {
 
     fn dispatch(&mut self) {
         let mut batches = BTreeMap::<usize, Vec<_>>::new();
-        while !self.broker.ready.is_empty() {
-            let Some(turn) = self.next_turn() else { break };
+        while let Some(turn) = self.next_turn() {
             let consumer = self.broker.consumers[turn];
             if !self.scenario.single_active {
                 self.broker.consumers[turn..].rotate_left(1);
@@ -196,15 +223,37 @@ impl Simulation {
         let served = if self.scenario.single_active { 1 } else { usize::MAX };
         let consumers = self.broker.consumers.iter().take(served).enumerate();
         let has_room = consumers.filter(|(_, Consumer { channel, id, window, .. })| {
-            let unacked = self.broker.channels[*channel].unacked.values();
-            unacked.filter(|(_, consumer)| *consumer == Some(*id)).count() < *window
+            let Channel { unacked, source, .. } = &self.broker.channels[*channel];
+            self.ready_count(*source) > 0
+                && unacked.values().filter(|(_, consumer)| *consumer == Some(*id)).count() < *window
         });
         has_room.min_by_key(|(_, consumer)| consumer.low_priority).map(|(turn, _)| turn)
     }
 
     pub fn count(&self) -> QueueCount {
-        let Broker { ready, consumers, .. } = &self.broker;
-        QueueCount { ready: ready.len() as u64, consumers: consumers.len() as u32 }
+        self.count_of(0)
+    }
+
+    fn ready_count(&self, source: usize) -> usize {
+        let Broker { ready, aside, .. } = &self.broker;
+        if source == 0 { ready.len() } else { aside.get(&source).map_or(0, BTreeMap::len) }
+    }
+
+    pub fn count_of(&self, source: usize) -> QueueCount {
+        let Broker { channels, consumers, .. } = &self.broker;
+        let consumers = consumers.iter().filter(|it| channels[it.channel].source == source);
+        QueueCount { ready: self.ready_count(source) as u64, consumers: consumers.count() as u32 }
+    }
+
+    /// The step is taken when it reaches the broker, unless the channel has closed by then.
+    pub fn to_broker(&mut self, channel: usize, step: impl FnOnce(&mut Self, usize) + 'static) {
+        let earliest = self.arrival_time();
+        let at = self.broker.channels[channel].to_broker.carry(earliest);
+        self.at(at, move |sim| {
+            if !sim.broker.channels[channel].closed {
+                step(sim, channel);
+            }
+        });
     }
 
     pub fn execute(&mut self, channel: usize, command: ConsumerCommand) {

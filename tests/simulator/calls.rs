@@ -156,6 +156,15 @@ impl Simulation {
             }
             RouteStep::AskStore(ops) => self.ask_store(gateway, ops, move |sim, replies| {
                 if sim.now >= sim.gateways[gateway].frozen_until {
+                    let action = sim.calls[call].action.clone();
+                    if let Ok([reply]) = replies.as_deref() {
+                        sim.note_for_limits(
+                            gateway,
+                            &action,
+                            group.leases[0],
+                            action.outcome(*reply),
+                        );
+                    }
                     sim.take_answer(gateway, call, group, RouteAnswer::Stored(replies.ok()));
                 }
             }),

@@ -62,7 +62,8 @@ impl Simulation {
 
     fn exit(&mut self, gateway: usize) {
         self.trace(format_args!("gateway {gateway} exits"));
-        self.gateways[gateway].dead = true;
+        (self.gateways[gateway].dead, self.gateways[gateway].has_exited) = (true, true);
+        self.end_dispatchers(gateway);
         self.record_outage(|driver| driver.gateway == gateway);
         self.end_readers(gateway);
         self.close_timer_channels(|reading| reading == gateway);
@@ -147,6 +148,14 @@ impl Simulation {
         {
             self.close_channel(channel);
             return Some(());
+        }
+        if self.scenario.policy.sets_aside() {
+            let open =
+                (0..self.broker.channels.len()).filter(|it| !self.broker.channels[*it].closed);
+            return self
+                .rng
+                .choice(open.collect::<Vec<_>>())
+                .map(|channel| self.close_channel(channel));
         }
         let driver = self.any_driver()?;
         self.drivers[driver].channel.map(|channel| self.close_channel(channel))

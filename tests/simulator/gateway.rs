@@ -6,13 +6,14 @@ use ackgate::{
     error::Error,
     lease::{
         ConsumerOptions, Effect, Event, FreeSpace, HoldBacks, MessageEvent, RecordReply, Session,
-        Time, order::LinkRequest,
+        Time, fair, order::LinkRequest,
     },
     proto::StreamState,
 };
 
 use crate::{
-    broker::Role,
+    broker::{Channel, Role},
+    limits::LimiterTask,
     simulation::{Simulation, Wire},
 };
 
@@ -20,6 +21,9 @@ use crate::{
 #[derive(Default)]
 pub struct Gateway {
     pub dead: bool,
+    /// A gateway that has run out of time to drain is dead for a moment before this.
+    pub has_exited: bool,
+    pub limiter: Option<LimiterTask>,
     pub draining: bool,
     pub frozen_until: Time,
     pub cut_off_until: Time,
@@ -75,6 +79,7 @@ impl Simulation {
         let (driver, seed) = (self.drivers.len(), std::array::from_fn(|_| self.rng.u8(..)));
         let (policy, timers) = (self.scenario.policy.clone(), self.scenario.timers);
         let mut session = Session::new(gateway as u64, driver as u32, seed, policy, timers);
+        self.limiter_of(gateway).into_iter().for_each(|limiter| session.limit_by(limiter));
         if let Some((stream, prefetch)) = &stream {
             session.subscribe(stream.options.clone(), *prefetch);
         }
@@ -128,6 +133,11 @@ impl Simulation {
         let driver = self.broker.channels[channel].driver;
         if let Role::Reader(reader) = self.broker.channels[channel].role {
             return self.reader_hears(reader, events);
+        } else if let Channel { role: Role::Dispatcher(index), source, .. } =
+            self.broker.channels[channel]
+        {
+            let events = events.into_iter().map(|event| fair::Event::Channel(source, event));
+            return events.for_each(|event| self.tell_dispatcher(index, event));
         }
         let lost = self.drivers[driver].inbox.iter().any(ends_a_channel);
         if self.drivers[driver].channel == Some(channel) && !lost {
@@ -155,7 +165,11 @@ impl Simulation {
         let held = session.leases(self.now).count();
         for event in std::mem::take(&mut self.drivers[driver].inbox) {
             self.trace(format_args!("session {driver} <- {event:?}"));
-            self.drivers[driver].channel.take_if(|_| ends_a_channel(&event));
+            if let Some(channel) = self.drivers[driver].channel.take_if(|_| ends_a_channel(&event))
+                && self.scenario.policy.sets_aside()
+            {
+                self.close_channel(channel);
+            }
             session.handle(event, self.now);
         }
         session.handle(Event::FreeSpace(self.free_space()), self.now);
@@ -166,6 +180,7 @@ impl Simulation {
         let (idle, next_wake) = (session.is_idle(), session.next_wake());
         self.drivers[driver].session = Some(session);
         effects.into_iter().for_each(|effect| self.carry_out(driver, effect));
+        self.flush_limiter(self.drivers[driver].gateway);
         let lingers = self.drivers[driver].stream.is_none() && !self.fault_one_in(20);
         if idle && !lingers && self.drivers[driver].inbox.is_empty() {
             self.end_session(driver);
@@ -185,25 +200,28 @@ impl Simulation {
             self.on_channel(driver, Self::close_channel);
         }
         self.drivers[driver].session = None;
+        self.leave_limiter(driver);
         self.gateways[self.drivers[driver].gateway].poll_driver.take_if(|polled| *polled == driver);
         self.stream_closed(driver);
     }
 
     pub fn on_channel(&mut self, driver: usize, step: impl FnOnce(&mut Self, usize) + 'static) {
         self.check(self.drivers[driver].channel.is_some(), "promise 5: a dead channel was used");
-        let (channel, arrival_time) = (self.drivers[driver].channel.unwrap(), self.arrival_time());
-        let at = self.broker.channels[channel].to_broker.carry(arrival_time);
-        self.at(at, move |sim| {
-            if !sim.broker.channels[channel].closed {
-                step(sim, channel);
-            }
-        });
+        self.to_broker(self.drivers[driver].channel.unwrap(), step);
     }
 
     fn carry_out(&mut self, driver: usize, effect: Effect<usize>) {
         self.trace(format_args!("session {driver} -> {effect:?}"));
         let is_ordered = self.scenario.policy.is_ordered();
+        let sets_aside = self.scenario.policy.sets_aside();
         match effect {
+            Effect::Settle(tags) if sets_aside => {
+                self.ask_dispatcher(driver, LinkRequest::Settle(tags))
+            }
+            Effect::Command(command) if sets_aside => {
+                self.ask_dispatcher(driver, LinkRequest::Command(command))
+            }
+            Effect::Count if sets_aside => self.ask_dispatcher(driver, LinkRequest::Count),
             Effect::Settle(tags) if is_ordered => {
                 self.ask_reader(driver, LinkRequest::Settle(tags))
             }

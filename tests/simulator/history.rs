@@ -15,6 +15,9 @@ use crate::{
     simulation::Simulation,
 };
 
+/// With the slowest round trips that do not count as an outage.
+const LISTED_WITHIN: Duration = Duration::from_secs(3);
+
 #[derive(Default)]
 pub struct History {
     pub messages: Vec<Message>,
@@ -34,6 +37,8 @@ pub struct History {
     pub fences: BTreeMap<KeyDigest, BTreeMap<Time, u64>>,
     /// When an ack of each key was first answered OK or LATE.
     pub done: BTreeMap<KeyDigest, Time>,
+    pub hand_out_times: Vec<Time>,
+    pub breaker_paused_since: Option<Time>,
     pub wiped_at: Option<Time>,
     /// `on_outage = "deliver"` has met an outage, which waives promises 2 and 3.
     pub waived: bool,
@@ -73,6 +78,11 @@ pub struct Lease {
     /// Its claim is only sure until then, since its gateway could not lengthen it.
     pub claim_until: Time,
     pub hold_until: Time,
+    /// It counts against the caps until then. Its gateway could not tell the store of more.
+    pub counted_until: Time,
+    /// When it was handed out, or last extended.
+    pub changed_at: Time,
+    pub granted: Time,
     /// A request to end it was sent, or it was revoked.
     pub over: bool,
     pub nacked: bool,
@@ -172,6 +182,16 @@ impl Simulation {
     /// These sessions can refresh no claims for now.
     pub fn record_outage(&mut self, chosen: impl Fn(&Driver) -> bool) {
         for index in 0..self.history.leases.len() {
+            let lease = &self.history.leases[index];
+            if chosen(&self.drivers[lease.driver]) {
+                let is_listed = lease.changed_at + LISTED_WITHIN < self.now;
+                let since = if is_listed { self.now } else { lease.granted };
+                let known = match lease.options.length {
+                    Some(_) if is_listed => lease.deadline,
+                    _ => since + self.length(&lease.options),
+                };
+                self.history.leases[index].counted_until = lease.counted_until.min(known);
+            }
             let lease = &self.history.leases[index];
             if lease.options.length.is_none() && chosen(&self.drivers[lease.driver]) {
                 self.history.leases[index].claim_until =

@@ -6,10 +6,12 @@
 
 mod broker;
 mod calls;
+mod dispatchers;
 mod faults;
 mod follow_ups;
 mod gateway;
 mod history;
+mod limits;
 mod long_jobs;
 mod order;
 mod outgoing;
@@ -18,6 +20,7 @@ mod readers;
 mod safety;
 mod scenario;
 mod scheduled;
+mod sharing;
 mod simulation;
 mod store;
 mod tasks;
@@ -40,7 +43,9 @@ const MUST_REACH: &str = "Ack:Ok Ack:Late Ack:Gone Ack:Unavailable Extend:Ok Ext
     OrderBlocked NearDeliveryLimit Unordered returns-out-of-order progress-loaded \
     narrow-pass rotation acked-after-its-gateway-died \
     Detached NotDetached resumed parked:Running parked:Finished parked:Nacked parked:Abandoned \
-    replaced Cancelled TooLate NotFound Undeliverable";
+    replaced Cancelled TooLate NotFound Undeliverable \
+    RateLimit MaxInFlight Breaker BreakerOpen breaker:Probing breaker:Recovering \
+    set-aside:shared set-aside:flood";
 /// Each task of the timers, and a request that it makes. Some seed crashes before it, and some after.
 const MUST_CRASH_AT: &str = "park:send retry:send due:schedule due:check due:send \
     schedule:schedule schedule:send cancel:schedule ack:schedule ack:commit ack:load ack:send \

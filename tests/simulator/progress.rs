@@ -34,6 +34,7 @@ impl Simulation {
         let empty = self.broker.ready.is_empty()
             && self.broker.retrying == 0
             && !unacked
+            && self.broker.aside.values().all(|ready| ready.is_empty())
             && self.timer_queue.is_empty()
             && self.store.jobs.values().all(|job| job.follow_ups().is_none())
             && !self.has_running_tasks();
@@ -61,6 +62,7 @@ impl Simulation {
                 && driver.changed_at.max(quiet_since) + STALL_LIMIT < self.now
         };
         let wrong = !self.scenario.single_active
+            && self.limits().is_none()
             && streams().any(is_idle)
             && streams().any(|driver| self.waits_in(driver, true));
         self.check(!wrong, "a message waits in one session while a stream is idle");
@@ -122,6 +124,7 @@ impl Simulation {
                 )
             }
         };
+        let stalled = stalled && !self.may_be_limited();
         self.check(!stalled, format_args!("promise 6: session {index} stalls in silence"));
         let keeps_messages = keeps_messages
             && !self.scenario.may_auto_delete
@@ -130,6 +133,13 @@ impl Simulation {
             && driver.changed_at + STALL_LIMIT < self.now
             && self.waits_in(driver, true);
         self.check(!keeps_messages, format_args!("session {index} keeps messages for nobody"));
+    }
+
+    /// A limit holds messages back with no notice.
+    fn may_be_limited(&self) -> bool {
+        self.limits().is_some_and(|it| {
+            it.rate.is_some() || it.counts_leases() || self.reached.contains("breaker:Open")
+        })
     }
 
     fn has_waited(&self, driver: &Driver, takes_suspects: bool) -> bool {
@@ -163,6 +173,7 @@ impl Simulation {
             && prompt
             && !self.scenario.policy.is_ordered()
             && !isolating
+            && !self.may_be_limited()
             && (disturbed.is_zero() || disturbed + seconds(1) < sent);
         self.check(!wrong, format_args!("poll {call} was told that a full queue is empty"));
     }

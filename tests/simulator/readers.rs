@@ -229,13 +229,7 @@ impl Simulation {
     }
 
     fn on_broker(&mut self, index: usize, step: impl FnOnce(&mut Self, usize) + 'static) {
-        let (channel, earliest) = (self.readers[index].channel, self.arrival_time());
-        let at = self.broker.channels[channel].to_broker.carry(earliest);
-        self.at(at, move |sim| {
-            if !sim.broker.channels[channel].closed {
-                step(sim, channel);
-            }
-        });
+        self.to_broker(self.readers[index].channel, step);
     }
 
     fn carry_out_for_reader(&mut self, index: usize, effect: Effect<usize>) {

@@ -151,6 +151,7 @@ impl Simulation {
         self.history.messages[queued.message].hand_outs += 1;
         self.drivers[driver].changed_at = now;
         self.check_order(queued.message);
+        self.check_limits(queued.meta.tenant);
         let id = hand_out.lease?;
         self.check_prefetch(driver, options, prefetch, queued.meta);
         self.check_isolation(options, queued.meta);
@@ -176,6 +177,10 @@ impl Simulation {
             hold_until: granted + self.scenario.policy.max_hold - seconds(2),
             over: id.fingerprint.is_none()
                 && channel.is_none_or(|it| self.broker.channels[it].closed),
+            // An outage may have begun between the claim and the hand-out.
+            counted_until: if prompt { Time::MAX } else { Time::ZERO },
+            changed_at: now,
+            granted,
             nacked: false,
             has_published: false,
             forgotten: id.fingerprint.is_some() && !self.history.remembers(granted),
@@ -287,6 +292,7 @@ impl Simulation {
 
         let dropped = self.drivers[driver].stream.as_ref().is_some_and(|stream| stream.closed);
         let lease = &mut self.history.leases[index];
+        lease.changed_at = now;
         match (time_left, route) {
             (Some(_), Route::OwnStream) if dropped || lease.options.length.is_none() => {}
             (Some(left), Route::OwnStream) => lease.deadline = lease.deadline.max(now + left),

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use ackgate::lease::{
     DeadLetterMode, Fingerprint, MessageMeta, OnConflict, OnOutage, OrderKey, Policy, Retry, Time,
-    Timers,
+    Timers, limits::Rate,
 };
 use fastrand::Rng;
 
@@ -40,6 +40,7 @@ pub struct Scenario {
     pub scheduled_names: usize,
     /// A gateway may crash at any step of the timers' rules.
     pub crashes_in_tasks: bool,
+    pub dispatcher_budget: u64,
     order_keys: usize,
     /// Out of ten messages.
     keyed: u32,
@@ -64,6 +65,25 @@ pub fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
     choices[rng.usize(..choices.len())]
 }
 
+/// A quarter of the runs have some.
+fn limits(rng: &mut Rng) -> Policy {
+    if rng.u32(..4) > 0 {
+        return Policy::default();
+    }
+    let rate = |count| Some(Rate { count, period: seconds(1) });
+    Policy {
+        rate_limit: pick(rng, &[None, None, rate(5), rate(40)]),
+        rate_burst: pick(rng, &[None, Some(4)]),
+        max_in_flight: pick(rng, &[None, None, Some(2), Some(5)]),
+        breaker_failures: pick(rng, &[None, Some(2), Some(3)]),
+        breaker_pause: seconds(2),
+        breaker_max_open: seconds(5),
+        fair_key: if rng.bool() { OrderKey::CorrelationId } else { OrderKey::None },
+        max_in_flight_per_key: pick(rng, &[None, None, Some(1), Some(3)]),
+        ..Policy::default()
+    }
+}
+
 impl Scenario {
     pub fn new(rng: &mut Rng) -> Self {
         let (is_ordered, fault_period) =
@@ -84,11 +104,12 @@ impl Scenario {
             on_conflict: if rng.u32(..8) == 0 { OnConflict::Drop } else { OnConflict::DeadLetter },
             on_outage: if rng.u32(..6) == 0 { OnOutage::Deliver } else { OnOutage::Pause },
             sample_size: pick(rng, &[1, 256]),
-            ..Policy::default()
+            ..limits(rng)
         };
         let read_ahead = seconds(pick(rng, &[1, 60, 60]));
-        let single_active = !is_ordered && rng.u32(..10) == 0;
+        let single_active = !is_ordered && !policy.is_fair() && rng.u32(..10) == 0;
         let bulk = rng.u32(..25) == 0;
+        let is_plain = !policy.is_fair();
         Self {
             policy: Arc::new(policy),
             timers: Timers {
@@ -110,7 +131,8 @@ impl Scenario {
             crashes_in_tasks: rng.bool(),
             single_active,
             one_consumer: !single_active && rng.u32(..10) == 0,
-            may_auto_delete: rng.u32(..6) == 0,
+            may_auto_delete: is_plain && rng.u32(..6) == 0,
+            dispatcher_budget: pick(rng, &[u64::MAX, 10_000, 50_000]),
             paired: rng.u32(..3) == 0,
             reader_room: if is_ordered { pick(rng, &[1 << 40, 1 << 40, 500, 3000]) } else { 0 },
             keyed: pick(rng, &[0, 7, 10, 10]),
@@ -169,6 +191,7 @@ impl Simulation {
             6 if self.rng.bool() => Behaviour::TooLarge,
             6 => Behaviour::Unreadable,
             7 => Behaviour::Snoozes,
+            8..16 if self.scenario.policy.breaker_failures.is_some() => Behaviour::FailsOnce,
             _ => Behaviour::Good,
         }
     }
@@ -201,7 +224,8 @@ impl Simulation {
         let message = self.history.publish(behaviour, order_key.filter(|_| is_ordered));
         let identity =
             fingerprint.map_or(1000 + message as u64, |it| u64::from(it.key[0]) * 2 + it.body);
-        let meta = MessageMeta { delivery_count, redelivered, identity, ..meta };
+        let tenant = pick(&mut self.rng, &[0, 0, 0, 0, 1, 2]);
+        let meta = MessageMeta { delivery_count, redelivered, identity, tenant, ..meta };
         self.at(at, move |sim| sim.enqueue(Queued { message, meta }));
     }
 }

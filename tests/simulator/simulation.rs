@@ -13,6 +13,7 @@ use fastrand::Rng;
 use crate::{
     broker::Broker,
     calls::Call,
+    dispatchers::DispatcherTask,
     gateway::{Driver, Gateway},
     history::History,
     readers::ReaderTask,
@@ -24,7 +25,7 @@ use crate::{
 };
 
 /// No run that makes progress takes this many steps.
-const MAX_STEPS: u64 = 100_000;
+const MAX_STEPS: u64 = 300_000;
 
 pub type Step = Box<dyn FnOnce(&mut Simulation)>;
 
@@ -52,6 +53,7 @@ pub struct Simulation {
     pub polls: Vec<PollCall>,
     pub readers: Vec<ReaderTask>,
     pub tasks: Vec<Task>,
+    pub dispatchers: Vec<DispatcherTask>,
 }
 
 pub const fn millis(count: u64) -> Duration {
@@ -97,6 +99,7 @@ impl Simulation {
             polls: Vec::new(),
             readers: Vec::new(),
             tasks: Vec::new(),
+            dispatchers: Vec::new(),
         };
         sim.trace(format_args!("{:#?}", sim.scenario));
         sim.begin();

@@ -6,7 +6,9 @@ use ackgate::{
     error::Error,
     lease::{
         Event, Job, KeyDigest, OnOutage, ParkedCheck, ParkedState, Record, RecordOp, RecordReply,
-        Time, next_fence,
+        Time,
+        limits::SharedLimits,
+        next_fence,
         order::Progress,
         timers::{Schedule, ScheduleOp, ScheduleReply},
     },
@@ -19,6 +21,7 @@ pub struct Store {
     pub records: BTreeMap<KeyDigest, Record>,
     pub jobs: BTreeMap<KeyDigest, Job>,
     pub schedules: BTreeMap<String, Schedule>,
+    pub limits: SharedLimits,
     pub fence: u64,
     /// By key, the token that was last granted its claim.
     pub holders: BTreeMap<KeyDigest, u64>,

@@ -6,6 +6,7 @@ mod bound;
 mod format;
 mod job_format;
 mod jobs;
+mod limits;
 mod order;
 mod rules;
 mod schedule;

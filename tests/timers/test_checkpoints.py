@@ -157,3 +157,15 @@ def test_a_checkpoint_is_not_called_saved_while_the_store_is_down(
 
     assert stream.extend(job, checkpoint=b"half") == [UNAVAILABLE]
     assert stream.extend(job) == [pb.OUTCOME_OK]
+
+
+def test_a_discard_that_is_answered_gone_keeps_the_checkpoint(start_gateway, vhost, quorum_queue):
+    dying, other = start_gateway(), start_gateway().client
+    vhost.publish(quorum_queue, message_id="job")
+    job = dying.client.lease_one(quorum_queue, lease_duration=600)
+    assert other.extend(quorum_queue, job, checkpoint=b"half") == [OK]
+    dying.kill()
+
+    assert other.nack(quorum_queue, job, action=DISCARD) == [GONE]
+
+    assert other.lease_one(quorum_queue).checkpoint == b"half"

@@ -7,6 +7,7 @@ import pytest
 from harness.api import DISCARD, GONE, OK, REJECT, REQUEUE, RETRY, SNOOZE, ids
 from harness.checks import assert_nothing_ahead
 from harness.waiting import eventually
+from operating.support import metrics
 from production.support import LONG, answered
 from timers.support import (
     WITHOUT_TIMERS,
@@ -101,6 +102,7 @@ def test_operators_see_and_release_it(detached, quorum_queue):
         True,
     )
     assert commands(gateway).queue(quorum_queue)["held"] == 1
+    assert metrics(gateway)['ackgate_oldest_lease_age_seconds{queue="orders"}'] > 0
     commands(gateway)("release", job.lease_id)
 
     assert gateway.client.lease_one(quorum_queue).attempt == 1

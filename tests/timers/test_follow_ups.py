@@ -161,6 +161,7 @@ def test_unpublished_ones_stay_visible_and_any_replica_finishes_them(
     stream = other.client.subscribe(queue)
     await_metrics(other, {'ackgate_unpublished_follow_ups{queue="orders"}': 1})
     assert "1 acks whose follow-ups" in commands(other)("status")
+    eventually(lambda: "timers need the configure and read permissions" in other.stderr)
     vhost.declare("later")
 
     assert vhost.take_one("later").properties.message_id == "later"
@@ -210,6 +211,7 @@ def test_a_bad_request_acks_and_publishes_nothing(start_gateway, vhost, quorum_q
         client.ack(queue, one, publications=[good, publication("mail")])
     for leases, publications, words in [
         ([one, two], [good], "exactly one"),
+        ([one], [publication(ship, headers={"h": {"bytes_value": bytes(200_000)}})], "frame_max"),
         ([one], [good] * 101, "101 entries"),
         ([one], [publication(ship, bytes(1 << 20))], "1 MiB"),
         ([one], [good, publication(ship, priority=256)], "publications[1].message.priority"),

@@ -200,6 +200,24 @@ def test_large_bodies_fire_within_a_small_memory_limit(start_gateway, vhost, cla
     vhost.await_ready(classic_queue, 30)
 
 
+@pytest.mark.full
+def test_a_body_over_the_brokers_limit_is_refused(client, classic_queue):
+    large = publication(classic_queue, bytes(17 << 20), delay=60)
+    fits = client.publish(publication(classic_queue, large.message.body)).all_confirmed
+
+    [result] = client.publish(large).results
+
+    assert result.outcome == (pb.PUBLISH_OUTCOME_CONFIRMED if fits else pb.PUBLISH_OUTCOME_REFUSED)
+
+
+def test_status_says_when_a_dead_letter_cannot_be_written(gateway, vhost):
+    vhost.declare(f"{TIMERS}.dlq", "classic", {"x-max-length": 0, "x-overflow": "reject-publish"})
+
+    schedule(gateway.client, "nowhere", "lost", 0)
+
+    eventually(lambda: "wait for another try" in commands(gateway)("status", TIMERS))
+
+
 def test_the_commands_and_the_metrics(gateway, vhost, classic_queue):
     cli, queue = commands(gateway), classic_queue
     assert cli("scheduled") == "No scheduled messages.\n"

@@ -15,11 +15,14 @@ use prometheus_client::{
 };
 use tokio::sync::OwnedSemaphorePermit;
 
-use super::depth::{Depth, depths};
+use super::{
+    depth::{Depth, depths},
+    detached, limits,
+};
 use crate::{
     error::Error,
-    gateway::{Gateway, SessionView, order, timers::count_notes},
-    proto::OrderStatus,
+    gateway::{Gateway, SessionView, fair, order, timers::count_notes},
+    proto::{LimitStatus, OrderStatus},
     store::{NoteKind, ReadSchedule},
     telemetry::{Meter, OTHER_QUEUES, log_queue},
 };
@@ -38,15 +41,21 @@ pub(super) struct QueueScrape {
     pub sessions: Vec<SessionView>,
     pub depth: Option<Depth>,
     pub paused: bool,
+    /// Of all replicas, also those that have stopped.
+    pub oldest_detached: Duration,
     pub unpublished_follow_ups: u64,
     /// Only at the replica that reads an ordered queue.
     pub order: Option<OrderStatus>,
+    pub limits: Option<LimitStatus>,
+    /// By label, the messages that wait.
+    pub tenants: BTreeMap<String, u64>,
+    pub set_aside: Option<u64>,
 }
 
 impl QueueScrape {
     pub fn oldest_lease(&self) -> Duration {
         let leases = self.sessions.iter().flat_map(|session| &session.oldest);
-        leases.map(|lease| lease.held_for).max().unwrap_or_default()
+        leases.map(|lease| lease.held_for).fold(self.oldest_detached, Duration::max)
     }
 }
 
@@ -65,25 +74,43 @@ impl AsRef<[u8]> for Text {
 /// This replica's metrics, as OpenMetrics text.
 pub async fn scrape(gateway: &Gateway) -> Result<impl AsRef<[u8]> + Send + use<>, Error> {
     let permit = gateway.limits.scrapes.take(1)?;
+    for queue in detached::queues(gateway, None).await {
+        gateway.metrics.meter(&queue);
+    }
     let meters = gateway.metrics.meters();
     let named = meters.iter().filter(|(name, _)| *name != OTHER_QUEUES);
     let wanted = named.map(|(name, meter)| (name.clone(), meter.dead_letters() > 0));
     let mut depths = depths(gateway, wanted.collect()).await;
     let mut readers = BTreeMap::from_iter(order::own_status(gateway, None).await);
-    let mut queues = BTreeMap::new();
-    let meters = gateway.metrics.meters();
-    let counts = meters.keys().map(|name| count_notes(gateway, name, NoteKind::Unpublished));
-    let unpublished = join_all(counts.collect::<Vec<_>>()).await;
-    for ((name, meter), unpublished_follow_ups) in meters.into_iter().zip(unpublished) {
-        let (depth, paused) = (depths.remove(&name), gateway.cluster.is_paused(&name));
-        let order = readers.remove(&name);
-        let depth = depth.and_then(Result::ok).map(|depth| depth.with_reader(order.as_ref()));
-        let sessions = Vec::new();
-        queues.insert(
-            name,
-            QueueScrape { meter, sessions, depth, paused, unpublished_follow_ups, order },
-        );
-    }
+    let mut dispatchers = BTreeMap::from_iter(fair::own_status(gateway, None).await);
+    let scrapes = gateway.metrics.meters().into_iter().map(|(name, meter)| {
+        let (depth, order) = (depths.remove(&name).and_then(Result::ok), readers.remove(&name));
+        let set_aside = depth.map(|depth| depth.set_aside).unwrap_or_default();
+        let fair = (gateway.config.policies.of(&name).is_fair())
+            .then(|| limits::tenants(dispatchers.remove(&name), &set_aside));
+        let mut tenants = BTreeMap::new();
+        for tenant in fair.iter().flat_map(|fair| &fair.tenants) {
+            *tenants.entry(meter.tenant_label(&tenant.key, tenant.waiting)).or_default() +=
+                tenant.waiting;
+        }
+        async move {
+            let scrape = QueueScrape {
+                meter,
+                sessions: Vec::new(),
+                depth: depth
+                    .map(|it| it.with_reader(order.as_ref()).with_dispatchers(fair.as_ref())),
+                oldest_detached: detached::longest_held(gateway, &name).await,
+                paused: gateway.cluster.is_paused(&name),
+                unpublished_follow_ups: count_notes(gateway, &name, NoteKind::Unpublished).await,
+                order,
+                limits: limits::status(gateway, &name, fair.as_ref()).await,
+                tenants,
+                set_aside: fair.map(|fair| fair.set_aside),
+            };
+            (name, scrape)
+        }
+    });
+    let mut queues = BTreeMap::from_iter(join_all(scrapes.collect::<Vec<_>>()).await);
     for session in gateway.sessions.inspect(None, 1, None).await {
         let label = if queues.contains_key(&session.queue) { &session.queue } else { OTHER_QUEUES };
         queues.entry(label.to_owned()).or_default().sessions.push(session);

@@ -14,11 +14,11 @@ use super::{QueueScrape, Scrape};
 use crate::{
     json::word,
     lease::DeadReason,
-    proto::{NackAction, PublishOutcome, StreamState},
+    proto::{BreakerState, Limit, NackAction, PublishOutcome, StreamState},
     telemetry::Count,
 };
 
-const COUNTERS: [(Count, &str, &str); 11] = [
+const COUNTERS: [(Count, &str, &str); 12] = [
     (Count::Delivered, "delivered", "Messages handed out."),
     (Count::Unkeyed, "unkeyed", "Messages handed out with no de-duplication key."),
     (Count::Unordered, "unordered", "Messages of an ordered queue that have no order key."),
@@ -29,12 +29,13 @@ const COUNTERS: [(Count, &str, &str); 11] = [
     (Count::Expired, "expired", "Leases that ran out of time."),
     (Count::Abandoned, "abandoned", "Leases that ended because their stream had dropped."),
     (Count::Detached, "detached", "Leases that were detached from their broker delivery."),
+    (Count::SetAside, "set_aside", "Messages moved to an aside queue."),
     (Count::DroppedStreams, "dropped_streams", "Streams that dropped while they held leases."),
 ];
 
 type Reading = fn(&QueueScrape) -> Option<f64>;
 
-const GAUGES: [(&str, &str, Reading); 10] = [
+const GAUGES: [(&str, &str, Reading); 13] = [
     ("leases", "Leases that are out.", |queue| {
         Some(queue.sessions.iter().map(|session| session.held).sum::<usize>() as f64)
     }),
@@ -54,6 +55,15 @@ const GAUGES: [(&str, &str, Reading); 10] = [
     }),
     ("unpublished_follow_ups", "Acks whose follow-ups the broker has not taken.", |queue| {
         Some(queue.unpublished_follow_ups as f64)
+    }),
+    ("aside_depth", "Messages ready in its aside queues.", |queue| Some(queue.set_aside? as f64)),
+    ("in_flight", "Slots of max_in_flight that are taken, at all replicas.", |queue| {
+        Some(queue.limits.as_ref()?.in_flight?.into())
+    }),
+    ("breaker_open", "1 while the circuit breaker is open.", |queue| {
+        let state =
+            Some(queue.limits.as_ref()?.breaker()).filter(|it| *it != BreakerState::Unspecified)?;
+        Some(matches!(state, BreakerState::Open | BreakerState::Probing).into())
     }),
     ("order_waiting", "Messages that wait in this replica's reader.", |queue| {
         Some(queue.order.as_ref()?.waiting as f64)
@@ -94,6 +104,23 @@ impl Collector for Scrape {
             let rows = self.rows("", |queue| read(queue).map(|value| (String::new(), value)));
             family(out, name, help, rows.map(gauge))?;
         }
+        let limited = self.rows("limit", |queue| {
+            let limits = (1..).map_while(|limit| Limit::try_from(limit).ok());
+            limits.filter_map(|limit| {
+                let holds = queue.limits.as_ref()?.held_by() == limit;
+                Some((word::<Limit>(limit.into()), f64::from(holds)))
+            })
+        });
+        family(out, "limited", "1 while this limit holds the queue back.", limited.map(gauge))?;
+        let tenants = self.rows("tenant", |queue| {
+            queue.tenants.iter().map(|(tenant, waiting)| (escaped(tenant), *waiting as f64))
+        });
+        family(
+            out,
+            "tenant_waiting",
+            "Messages of the busiest tenants that wait.",
+            tenants.map(gauge),
+        )?;
         let streams = self.rows("state", |queue| {
             let states = (1..).map_while(|state| StreamState::try_from(state).ok());
             states.map(|state| {
@@ -130,8 +157,7 @@ impl Scrape {
         values: impl Fn(&'a QueueScrape) -> I,
     ) -> impl Iterator<Item = (Labels, T)> {
         self.queues.iter().flat_map(move |(name, queue)| {
-            // The encoder writes label values as they are. No queue's name has a line break.
-            let name = name.replace('\\', r"\\").replace('"', "\\\"");
+            let name = escaped(name);
             values(queue).into_iter().map(move |(kind, value)| {
                 let mut labels = vec![("queue", name.clone())];
                 labels.extend((!label.is_empty()).then_some((label, kind)));
@@ -139,6 +165,11 @@ impl Scrape {
             })
         })
     }
+}
+
+/// The encoder writes label values as they are. None has a line break.
+fn escaped(label: &str) -> String {
+    label.replace('\\', r"\\").replace('"', "\\\"")
 }
 
 fn counter((labels, value): (Labels, u64)) -> (Labels, ConstCounter) {

@@ -44,6 +44,8 @@ pub struct Dialer {
     pub urls: Vec<AMQPUri>,
     pub quotas: Arc<Quotas>,
     pub sizes: SizeLimit,
+    /// That of the last connection. `usize::MAX` before the first.
+    pub frame_max: AtomicUsize,
     pub last_failure: Mutex<ConnectFailure>,
     tls: OwnedTLSConfig,
     /// The URL that was tried last.
@@ -90,6 +92,7 @@ impl Dialer {
             urls: config.amqp_urls.clone(),
             quotas: Arc::default(),
             sizes: SizeLimit::default(),
+            frame_max: AtomicUsize::new(usize::MAX),
             last_failure: Mutex::default(),
             tls: OwnedTLSConfig { identity, cert_chain: config.amqp_ca.clone() },
             preferred: AtomicUsize::new(0),
@@ -123,6 +126,8 @@ impl Dialer {
             let connect = socket::connect(url, &self.tls, &name, taps.clone(), closed.clone());
             let cause = match tokio::time::timeout(CONNECT_TIMEOUT, connect).await {
                 Ok(Ok(Connected { connection, is_rabbitmq })) => {
+                    self.frame_max
+                        .store(connection.configuration().frame_max() as usize, Ordering::Relaxed);
                     return Ok(Arc::new(BrokerConnection {
                         siblings: self.join_siblings(purpose, &connection),
                         connection,

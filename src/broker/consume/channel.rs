@@ -53,6 +53,8 @@ pub struct ConsumerChannel {
     /// Oldest first. They only tell of their own end. Their messages come by the tap.
     consumers: Vec<Consumer>,
     tap: Tap,
+    /// The queue that it reads.
+    queue: String,
     decoder: Arc<Decoder>,
     barrier: Barrier,
 }
@@ -79,9 +81,8 @@ impl ConsumerChannel {
         let connection = own.connection.clone();
         let mut channel = Self {
             tap: connection.taps.open(own.channel.id(), storage.clone()),
-            decoder: broker
-                .decoder(queue, policy.dedup_key.clone(), policy.order_key.clone())
-                .into(),
+            queue: own.aside.clone().unwrap_or_else(|| queue.clone()),
+            decoder: broker.decoder(queue, Some(&policy)).into(),
             consumers: Vec::new(),
             barrier: Barrier::default(),
             broker,
@@ -96,7 +97,7 @@ impl ConsumerChannel {
         if let Err(mut why) = served {
             channel.broker.forget_traits(&channel.decoder.queue);
             if let Error::Unavailable(text) = &mut why {
-                text.push_str(&format!(" (reading queue '{}')", channel.decoder.queue));
+                text.push_str(&format!(" (reading queue '{}')", channel.queue));
             }
             report(vec![Event::Lost(why)]);
         }
@@ -156,19 +157,19 @@ impl ConsumerChannel {
         }
         self.stop(0).await?;
         match self.barrier.is_needed() {
-            true => barrier::wait_for_queue(&self.own.channel, &self.decoder.queue).await,
+            true => barrier::wait_for_queue(&self.own.channel, &self.queue).await,
             false => Ok(()),
         }
     }
 
     fn to_error(&self, error: &lapin::Error) -> Error {
-        errors::to_error(error, &self.decoder.queue, self.broker.vhost())
+        errors::to_error(error, &self.queue, self.broker.vhost())
     }
 
     /// The broker cancels a consumer when its queue is deleted, and when the queue's node is lost.
     async fn why_cancelled(&mut self) -> Error {
         self.consumers.clear();
-        let checked = self.broker.count(&self.decoder.queue).await;
+        let checked = self.broker.count(&self.queue).await;
         let gone = checked.err().filter(|why| !matches!(why, Error::Denied(_)));
         gone.unwrap_or_else(|| errors::unavailable("it cancelled the consumer"))
     }
@@ -217,7 +218,7 @@ impl ConsumerChannel {
 
     async fn count(&mut self, report: &impl Fn(Events)) -> Result<(), Error> {
         let passive = QueueDeclareOptions { passive: true, ..Default::default() };
-        let queue = self.decoder.queue.as_str().into();
+        let queue = self.queue.as_str().into();
         let counted = self.own.channel.queue_declare(queue, passive, FieldTable::default());
         let counted = async { counted.await.map_err(|error| self.to_error(&error)) };
         let queue = errors::within(COMMAND_TIMEOUT, counted).await?;
@@ -237,7 +238,7 @@ impl ConsumerChannel {
         is_low: bool,
         replaces: bool,
     ) -> lapin::Result<()> {
-        let (channel, queue) = (&self.own.channel, self.decoder.queue.as_str().into());
+        let (channel, queue) = (&self.own.channel, self.queue.as_str().into());
         if self.consumers.len() >= self.own.max_consumers
             && let Some(newest) = self.consumers.pop()
         {
@@ -278,7 +279,7 @@ impl ConsumerChannel {
         while fetched == 0
             || (fetched < messages && fetched_bytes < bytes && started.elapsed() < FETCH_TIME)
         {
-            let queue = self.decoder.queue.as_str().into();
+            let queue = self.queue.as_str().into();
             let got = self.own.channel.basic_get(queue, Default::default()).await?;
             self.barrier = Barrier::default();
             match got {

@@ -17,16 +17,18 @@ use crate::{
             outgoing::Outgoing,
             received::{Decoder, Received},
         },
-        topology::{names, queues::QueueTraits, traits::TraitsCache},
+        topology::{destinations::Target, names, queues::QueueTraits, traits::TraitsCache},
         wire::tap::Arrival,
     },
     error::Error,
-    lease::{DedupKey, OrderKey},
+    lease::{DedupKey, OrderKey, Policy},
 };
 
 pub struct OpenedChannel {
     pub(in crate::broker) connection: Arc<BrokerConnection>,
     pub(in crate::broker) channel: Channel,
+    /// The aside queue that it reads, in place of the queue itself.
+    pub(in crate::broker) aside: Option<String>,
     pub(in crate::broker) traits: QueueTraits,
     /// The broker closes the connection if the channel has more consumers than this at once.
     pub(in crate::broker) max_consumers: usize,
@@ -59,10 +61,24 @@ impl Broker {
         Ok(OpenedChannel {
             connection,
             channel,
+            aside: None,
             traits,
             max_consumers,
             _shared: Some((batch, cache)),
         })
+    }
+
+    /// A channel for one of the queue's aside queues, which it declares if that is missing.
+    pub async fn aside_channel(&self, queue: &str, number: usize) -> Result<OpenedChannel, Error> {
+        let name = names::aside_queue(queue, number);
+        match self.find(&name).await {
+            Err(Error::NotFound(_)) => {
+                self.declare_missing_target(queue, Target::Aside(number)).await?
+            }
+            found => found?,
+        }
+        let own = self.consumer_channel(queue).await?;
+        Ok(OpenedChannel { aside: Some(name), traits: QueueTraits::default(), ..own })
     }
 
     /// A channel for the reader of an ordered queue. `None` if the queue has a reader.
@@ -110,17 +126,17 @@ impl Broker {
         let Outgoing { exchange, routing_key, properties, body } = message;
         let arrival =
             Arrival { exchange, routing_key, redelivered: false, properties, body: body.into() };
-        self.decoder(queue.to_owned(), DedupKey::None, OrderKey::None).read(arrival)
+        self.decoder(queue.to_owned(), None).read(arrival)
     }
 
-    pub(in crate::broker) fn decoder(
-        &self,
-        queue: String,
-        dedup_key: DedupKey,
-        order_key: OrderKey,
-    ) -> Decoder {
+    /// With no policy, messages get no keys.
+    pub(in crate::broker) fn decoder(&self, queue: String, policy: Option<&Policy>) -> Decoder {
         let own_users = self.dialer.urls.iter().filter_map(user_of).collect();
-        Decoder { queue, dedup_key, order_key, own_users }
+        let dedup_key = policy.map_or(DedupKey::None, |policy| policy.dedup_key.clone());
+        let [order_key, fair_key] = policy.map_or([OrderKey::None, OrderKey::None], |it| {
+            [it.order_key.clone(), it.fair_key.clone()]
+        });
+        Decoder { queue, dedup_key, order_key, fair_key, own_users }
     }
 }
 
@@ -142,7 +158,7 @@ impl ReaderLock {
 
     fn opened(&self, channel: Channel) -> OpenedChannel {
         let (connection, traits) = (self.connection.clone(), self.traits);
-        OpenedChannel { connection, channel, traits, max_consumers: 1, _shared: None }
+        OpenedChannel { connection, channel, aside: None, traits, max_consumers: 1, _shared: None }
     }
 
     pub async fn release(self) {

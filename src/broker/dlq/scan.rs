@@ -126,6 +126,7 @@ impl DlqScan {
                 queue: name,
                 dedup_key: key,
                 order_key: OrderKey::None,
+                fair_key: OrderKey::None,
                 own_users: Vec::new(),
             },
             id: uuid::Uuid::new_v4().to_string(),

@@ -18,7 +18,7 @@ use crate::{
         topology::names,
         wire::{filter::unreadable_mark, tap::Arrival},
     },
-    lease::{DedupKey, MessageMeta, OrderKey, identity},
+    lease::{DedupKey, Key, MessageMeta, OrderKey, identity},
     proto::{AmqpMessage, Delivery},
 };
 
@@ -34,6 +34,8 @@ pub struct Received {
     /// For a copy of the gateway's own: its encoded timer, which is empty outside the timer queues.
     /// A further copy has it too.
     pub timer: Option<Vec<u8>>,
+    /// Empty if the queue has no `fair_key`, or this message yields none.
+    pub fair_key: String,
     /// With their exact AMQP types, for a copy.
     pub(in crate::broker) headers: Headers,
     /// What the frame filter had to change.
@@ -48,6 +50,7 @@ pub struct Decoder {
     pub queue: String,
     pub dedup_key: DedupKey,
     pub order_key: OrderKey,
+    pub fair_key: OrderKey,
     /// The broker users that this gateway's retry copies are stamped with, where known.
     pub own_users: Vec<String>,
 }
@@ -146,6 +149,7 @@ impl Decoder {
             unreadable: altered.is_some(),
             body_dropped: false,
             identity: 0,
+            tenant: 0,
         };
         let mut delivery = Delivery {
             message: Some(message),
@@ -165,12 +169,15 @@ impl Decoder {
             delivery.order_key = key.map(|key| key.0).unwrap_or_default();
             meta.identity = identity(&delivery);
         }
+        let fair_key = self.fair_key.of(&self.queue, &delivery);
+        meta.tenant = fair_key.as_ref().map_or(0, Key::tenant);
+        let fair_key = fair_key.map(|key| key.0).unwrap_or_default();
         meta.wire_bytes += delivery.encoded_len() as u64;
         let timer = is_retry.then(|| {
             let timer = counters.get(headers::TIMER).and_then(AMQPValue::as_byte_array);
             timer.map(|bytes| bytes.as_slice().to_vec()).unwrap_or_default()
         });
-        Received { delivery, meta, timer, headers, altered, expiration, properties }
+        Received { delivery, meta, timer, fair_key, headers, altered, expiration, properties }
     }
 }
 

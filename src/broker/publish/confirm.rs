@@ -186,12 +186,13 @@ fn identity<'a>(
     properties: &'a BasicProperties,
     body: &'a [u8],
 ) -> impl std::hash::Hash + Eq + use<'a> {
-    // The broker may strip BCC from what it returns.
+    // The broker may strip the first from what it returns, and its interceptors set the others.
+    const CHANGED: [&str; 3] = ["BCC", "timestamp_in_ms", "x-routed-by"];
     let headers = properties
         .headers()
         .iter()
         .flat_map(|table| table.inner())
-        .filter(|(name, _)| name.as_str() != "BCC");
+        .filter(|(name, _)| !CHANGED.contains(&name.as_str()));
     let headers: Vec<_> =
         headers.map(|(name, value)| (name.as_str(), format!("{value:?}"))).collect();
     (exchange, key, properties.message_id().as_ref().map(|id| id.as_str()), headers, body)

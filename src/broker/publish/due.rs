@@ -27,7 +27,7 @@ use crate::{
         wire::tap::Arrival,
     },
     error::Error,
-    lease::{DedupKey, Destination, OrderKey, Republish},
+    lease::{Destination, Republish},
     proto::{DeclareQueueRequest, HeaderValue, header_value::Kind},
 };
 
@@ -147,7 +147,7 @@ impl Broker {
         opened: OpenedChannel,
         mut consumer: Consumer,
     ) {
-        let decoder = self.decoder(queue.clone(), DedupKey::None, OrderKey::None);
+        let decoder = self.decoder(queue.clone(), None);
         while let Some(until) = self.due.time_left(&queue) {
             let Ok(arrival) = timeout_at(until, consumer.next()).await else { continue };
             let Some(Ok(arrival)) = arrival else { break };

@@ -73,6 +73,26 @@ impl Broker {
         dead_letter: &DeadLetterMode,
         originals: &[(Republish, Arc<Received>)],
     ) -> Vec<RepublishResult> {
+        self.copy_all(queue, dead_letter, None, originals).await
+    }
+
+    /// As [`Self::republish`], but all go to that aside queue.
+    pub async fn set_aside(
+        &self,
+        queue: &str,
+        number: usize,
+        originals: &[(Republish, Arc<Received>)],
+    ) -> Vec<RepublishResult> {
+        self.copy_all(queue, &DeadLetterMode::Queue, Some(Target::Aside(number)), originals).await
+    }
+
+    async fn copy_all(
+        &self,
+        queue: &str,
+        dead_letter: &DeadLetterMode,
+        target: Option<Target<'_>>,
+        originals: &[(Republish, Arc<Received>)],
+    ) -> Vec<RepublishResult> {
         let connection = match self.connection_for_copies().await {
             Ok(connection) => connection,
             Err(why) => return vec![RepublishResult::Failed(why.to_string()); originals.len()],
@@ -87,7 +107,8 @@ impl Broker {
         let mut groups = BTreeMap::<_, Vec<usize>>::new();
         for (index, (plan, original)) in originals.iter().enumerate() {
             let alone = is_large(&original.message().body).then_some(index);
-            groups.entry((copier.target(original, plan), alone)).or_default().push(index);
+            let target = target.unwrap_or_else(|| copier.target(original, plan));
+            groups.entry((target, alone)).or_default().push(index);
         }
         let results = vec![RepublishResult::Unfit; originals.len()];
         let mut republishing =
@@ -260,7 +281,7 @@ impl<'a> Republishing<'a> {
         } else if broker.faults.get(&name) == Some(Fault::Silent) {
             return Err(Failure::silent());
         }
-        broker.await_declared(&name).await;
+        broker.await_declared(&name, target).await;
         let borrowed = broker.copies.borrow(Mode::Confirm).await?;
         let sent = tokio::select! {
             biased;

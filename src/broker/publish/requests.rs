@@ -43,6 +43,20 @@ impl<'a> Route<'a> {
 }
 
 impl Broker {
+    /// For a message that is published later. `index` is its place in its request.
+    pub fn check_header_size(&self, index: usize, message: &Outgoing) -> Result<(), Error> {
+        check_header_size(
+            index,
+            message,
+            self.dialer.frame_max.load(std::sync::atomic::Ordering::Relaxed),
+        )
+    }
+
+    /// Why a body cannot be sent, if the broker has shown that it is too large.
+    pub fn objection_to_size(&self, bytes: usize) -> Option<String> {
+        self.dialer.sizes.objection(bytes)
+    }
+
     /// Has one result for each message. An error means that nothing was sent.
     pub async fn publish(
         &self,
@@ -253,13 +267,15 @@ impl Broker {
 }
 
 fn check_header_sizes(messages: &[Outgoing], frame_max: usize) -> Result<(), Error> {
-    if let Some(index) =
-        messages.iter().position(|message| message.header_frame_bytes() > frame_max)
-    {
-        return Err(Error::Invalid(format!(
-            "publications[{index}].message has {} bytes of headers and properties, over the broker's frame_max of {frame_max}",
-            messages[index].header_frame_bytes()
-        )));
+    messages.iter().enumerate().try_for_each(|(index, it)| check_header_size(index, it, frame_max))
+}
+
+fn check_header_size(index: usize, message: &Outgoing, frame_max: usize) -> Result<(), Error> {
+    match message.header_frame_bytes() {
+        bytes if bytes <= frame_max => Ok(()),
+        bytes => Err(Error::Invalid(format!(
+            "publications[{index}].message has {bytes} bytes of headers and properties, over the \
+             broker's frame_max of {frame_max}"
+        ))),
     }
-    Ok(())
 }

@@ -9,7 +9,7 @@ use crate::{
         topology::{destinations::Target, names},
     },
     error::Error,
-    lease::Policy,
+    lease::{Policy, fair::ASIDE_QUEUES},
     proto::GetQueueResponse,
 };
 
@@ -49,6 +49,15 @@ impl Broker {
         let retrying = due + futures::future::try_join_all(steps).await?.into_iter().sum::<u64>();
         let dead_lettered = self.count_if_declared(&names::dead_letter_queue(queue), None).await?;
         Ok(GetQueueResponse { ready, retrying, dead_lettered, consumers })
+    }
+
+    /// The ready messages of each of a fair queue's aside queues.
+    pub async fn count_set_aside(&self, queue: &str) -> Result<Vec<u64>, Error> {
+        let counts = (1..=ASIDE_QUEUES).map(|number| async move {
+            let name = names::aside_queue(queue, number);
+            self.count_if_declared(&name, Some(STEP_STAYS_MISSING)).await
+        });
+        futures::future::try_join_all(counts).await
     }
 
     /// The ready messages of a queue that is declared on first use. The broker logs each question

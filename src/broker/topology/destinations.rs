@@ -1,6 +1,6 @@
 //! Where a copy goes, and how that is declared. Names and arguments are a stored format.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use lapin::{
     ExchangeKind,
@@ -25,12 +25,14 @@ use crate::{
 const SAVED_AFTER: Duration = Duration::from_millis(1500);
 /// How long a due retry waits for a gateway, before the broker returns it.
 pub const DUE_FOR: Duration = Duration::from_secs(30);
+/// The broker then returns a message that was set aside, in case its queue has lost its `fair_key`.
+const ASIDE_FOR: Duration = Duration::from_hours(24);
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub enum Unsaved {
     #[default]
     BeingDeclared,
-    Declared,
+    Declared(Instant),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -45,6 +47,8 @@ pub enum Target<'a> {
     Source,
     /// The timer queue. Its steps are its retry queues.
     Timers,
+    /// Where a fair queue's flood waits.
+    Aside(usize),
     DeadLetterQueue,
     DeadLetterExchange(&'a str),
     /// Back into its own queue under its first routing key, to be rejected there. The broker
@@ -60,6 +64,7 @@ impl Target<'_> {
             Self::Spare(delay) => names::spare_retry_queue(queue, delay),
             Self::Bounded(delay) => names::bounded_retry_queue(queue, delay),
             Self::Due => names::due_queue(queue),
+            Self::Aside(number) => names::aside_queue(queue, number),
             Self::Source | Self::Timers => queue.to_owned(),
             Self::DeadLetterQueue => names::dead_letter_queue(queue),
             Self::DeadLetterExchange(name) => name.to_owned(),
@@ -92,7 +97,7 @@ impl Broker {
         self.unsaved.keep(&name, Unsaved::BeingDeclared, CALL_TIMEOUT);
         let declared = self.declare_target(queue, target).await;
         let unsaved_for = if declared.is_ok() { SAVED_AFTER } else { Duration::ZERO };
-        self.unsaved.keep(&name, Unsaved::Declared, unsaved_for);
+        self.unsaved.keep(&name, Unsaved::Declared(Instant::now()), unsaved_for);
         declared
     }
 
@@ -112,8 +117,20 @@ impl Broker {
         self.check_consuming(name).await.map(drop)
     }
 
-    pub(in crate::broker) async fn await_declared(&self, name: &str) {
-        while self.unsaved.get(name) == Some(Unsaved::BeingDeclared) {
+    /// A copy that waits in a new queue anyway may go before that is saved, and so is not late. It
+    /// must not come back before its original is acked.
+    pub(in crate::broker) async fn await_declared(&self, name: &str, target: Target<'_>) {
+        let lead = match target {
+            Target::Retry(delay) | Target::Spare(delay) | Target::Bounded(delay) => {
+                delay.saturating_sub(SAVED_AFTER / 10)
+            }
+            Target::Source => SAVED_AFTER,
+            _ => Duration::ZERO,
+        };
+        while self.unsaved.get(name).is_some_and(|unsaved| match unsaved {
+            Unsaved::BeingDeclared => true,
+            Unsaved::Declared(at) => at.elapsed() + lead < SAVED_AFTER,
+        }) {
             tokio::time::sleep(SAVED_AFTER / 100).await;
         }
     }
@@ -151,6 +168,10 @@ impl Broker {
             Target::Retry(delay) | Target::Spare(delay) => set_timer(delay, queue),
             Target::Bounded(delay) => set_timer(delay, &names::due_queue(queue)),
             Target::Due => set_timer(DUE_FOR, queue),
+            Target::Aside(_) => {
+                set_timer(ASIDE_FOR, queue);
+                set(DELIVERY_LIMIT, AMQPValue::LongLongInt(ENDLESS_DELIVERY_LIMIT));
+            }
             // Browsing a queue counts against its limit, and so does each gateway that stops.
             Target::DeadLetterQueue | Target::Timers => {
                 set(DELIVERY_LIMIT, AMQPValue::LongLongInt(ENDLESS_DELIVERY_LIMIT));

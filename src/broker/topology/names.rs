@@ -17,6 +17,11 @@ pub fn bounded_retry_queue(queue: &str, delay: Duration) -> String {
     fit(queue, &format!("{}.bounded", retry_suffix(delay)))
 }
 
+/// Named as a retry queue, so that the permissions and policies for those cover it.
+pub fn aside_queue(queue: &str, number: usize) -> String {
+    fit(queue, &format!(".retry.aside.{number}"))
+}
+
 pub fn due_queue(queue: &str) -> String {
     fit(queue, ".retry.due")
 }

@@ -134,6 +134,7 @@ impl Arrival {
             rerouted: meta.rerouted,
             awaits_rejection: meta.awaits_rejection,
             unreadable: meta.unreadable,
+            tenant: meta.tenant,
             ..self
         }
     }
@@ -151,6 +152,7 @@ impl Arrival {
             rerouted: self.rerouted,
             awaits_rejection: self.awaits_rejection,
             unreadable: self.unreadable,
+            tenant: self.tenant,
             ..MessageMeta::default()
         }
     }

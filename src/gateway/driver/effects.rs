@@ -28,7 +28,9 @@ impl Driver {
             Effect::Settle(settlements) => self.request(LinkRequest::Settle(settlements)),
             Effect::Command(command) => self.request(LinkRequest::Command(command)),
             Effect::Confirm => self.request(LinkRequest::Confirm),
-            Effect::Count if queue.policy.is_ordered() => self.request(LinkRequest::Count),
+            Effect::Count if queue.policy.is_ordered() || queue.policy.is_fair() => {
+                self.request(LinkRequest::Count)
+            }
             Effect::Republish { serial, tag, plan, .. } if queue.policy.is_ordered() => {
                 self.request(LinkRequest::Republish { serial, tag, plan })
             }

@@ -19,6 +19,7 @@ use super::{
     handle::{Asker, Handle, Input, Polled, Ticket},
     inspect,
     lifecycle::Phase,
+    limiter,
     memory::Usage,
     outbox::Outbox,
     republisher,
@@ -51,6 +52,7 @@ pub(super) struct Driver {
     gateway: Arc<Gateway>,
     inbox: mpsc::UnboundedReceiver<Input>,
     source: Option<source::Source>,
+    limiter: Option<Arc<limiter::Running>>,
     republisher: Option<mpsc::UnboundedSender<republisher::RepublishTask>>,
     storing: Option<BoxFuture<'static, Vec<Event>>>,
     /// The copies that this turn has asked to park.
@@ -96,8 +98,13 @@ impl Driver {
         let mut store_health = gateway.store.health();
         store_health.mark_changed();
         let (policy, timers) = (queue.policy.clone(), gateway.config.timers);
+        let mut session =
+            Session::new(gateway.cluster.me.id, number, rand::random(), policy, timers);
+        let limiter = limiter::join(gateway, &queue, number);
+        limiter.iter().for_each(|limiter| session.limit_by(limiter.rules.clone()));
         Ok(Self {
-            session: Session::new(gateway.cluster.me.id, number, rand::random(), policy, timers),
+            session,
+            limiter,
             handle: Handle { number, queue, worker_id, inbox: sender, signals: Arc::default() },
             subscriber: None,
             gateway: gateway.clone(),
@@ -173,7 +180,7 @@ impl Driver {
                 () = &mut timer, if wake.is_some() => {}
             }
         }
-        let closing = self.source.take().map(source::Source::close);
+        let closing = self.source.take().and_then(source::Source::close);
         drop(self);
         OptionFuture::from(closing).await;
     }
@@ -282,6 +289,7 @@ impl Driver {
         if !self.parking.is_empty() {
             self.park();
         }
+        self.limiter.iter().for_each(|limiter| limiter.flush(&self.gateway));
     }
 }
 
@@ -289,6 +297,7 @@ impl Driver {
 impl Drop for Driver {
     fn drop(&mut self) {
         self.gateway.sessions.remove(&self.handle);
+        self.limiter.iter().for_each(|limiter| limiter.leave(&self.gateway, self.handle.number));
         self.gateway.memory.shares.report(&mut self.usage, Usage::default());
         if let Some(subscriber) = self.subscriber.as_ref().filter(|_| std::thread::panicking()) {
             subscriber.outbox.end(Error::Unavailable("the stream failed".to_owned()));

@@ -1,5 +1,5 @@
-//! Where a session's messages come from: a channel to the broker or, for an ordered queue, a link
-//! to its reader.
+//! Where a session's messages come from: a channel to the broker, or a link to an ordered queue's
+//! reader or a fair queue's dispatcher.
 
 use std::sync::Arc;
 
@@ -8,7 +8,7 @@ use tokio::{sync::mpsc, task::JoinHandle};
 use crate::{
     broker::{Command, ConsumerChannel},
     gateway::{
-        Event, Gateway,
+        Event, Gateway, fair,
         handle::{Handle, Input},
         order,
     },
@@ -17,12 +17,13 @@ use crate::{
 
 pub(super) struct Source {
     requests: Requests,
-    task: JoinHandle<()>,
+    task: Option<JoinHandle<()>>,
 }
 
 enum Requests {
     Channel(mpsc::UnboundedSender<Command>),
     Link(mpsc::UnboundedSender<LinkRequest>),
+    Dispatcher(fair::Link),
 }
 
 impl Source {
@@ -32,7 +33,10 @@ impl Source {
         if queue.policy.is_ordered() {
             let (sender, requests) = mpsc::unbounded_channel();
             let task = tokio::spawn(order::run_link(gateway, queue, requests, Arc::new(report)));
-            return Self { requests: Requests::Link(sender), task };
+            return Self { requests: Requests::Link(sender), task: Some(task) };
+        } else if queue.policy.sets_aside() {
+            let link = fair::Link::open(&gateway, &queue, Box::new(report));
+            return Self { requests: Requests::Dispatcher(link), task: None };
         }
         let (sender, commands) = mpsc::unbounded_channel();
         let task = tokio::spawn(async move {
@@ -45,13 +49,14 @@ impl Source {
                 Err(why) => report(vec![Event::Lost(why)]),
             }
         });
-        Self { requests: Requests::Channel(sender), task }
+        Self { requests: Requests::Channel(sender), task: Some(task) }
     }
 
     /// A source that has failed takes none, and its `Lost` is on the way.
     pub fn send(&self, request: LinkRequest) {
         match (&self.requests, request) {
             (Requests::Link(link), request) => drop(link.send(request)),
+            (Requests::Dispatcher(link), request) => link.send(request),
             (Requests::Channel(channel), LinkRequest::Settle(settlements)) => {
                 drop(channel.send(Command::Settle(settlements)))
             }
@@ -65,7 +70,7 @@ impl Source {
     }
 
     /// The task ends once it has carried out the last request.
-    pub fn close(self) -> JoinHandle<()> {
+    pub fn close(self) -> Option<JoinHandle<()>> {
         self.task
     }
 }

@@ -13,7 +13,7 @@ use tokio::{sync::Mutex, time::Instant};
 
 pub(super) use self::link::run_link;
 pub use self::{
-    operators::{own_status, unblock_here, unblock_key, waiting},
+    operators::{own_status, own_tenants, unblock_here, unblock_key, waiting},
     relay::receive_link_call,
 };
 use self::{reader::ReaderHandle, relay::Relays};

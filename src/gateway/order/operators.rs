@@ -5,17 +5,18 @@ use std::{sync::Arc, time::Duration};
 use futures::future::join_all;
 use tokio::time::{Instant, sleep};
 
-use super::lock::start_reader;
+use super::{lock::start_reader, reader::ReaderHandle};
 use crate::{
     cluster::{PeerReply, Question, Report, order::FindReader},
     error::Error,
-    gateway::{Gateway, Message, Queue},
+    gateway::{Gateway, Message, Queue, fair},
     lease::{
         Time,
         order::{BlockedKey as Line, Reader, held_by_a_worker},
     },
     proto::{
-        BlockedKey, GetStatusRequest, KeyState, OrderStatus, UnblockKeyRequest, UnblockKeyResponse,
+        BlockedKey, FairStatus, GetStatusRequest, KeyState, OrderStatus, UnblockKeyRequest,
+        UnblockKeyResponse,
     },
     store::InspectKey,
 };
@@ -27,14 +28,30 @@ const READER_START_STEP: Duration = Duration::from_millis(50);
 
 /// Of each queue that this replica reads, or of that one alone.
 pub async fn own_status(gateway: &Gateway, only: Option<&str>) -> Vec<(String, OrderStatus)> {
-    let readers = gateway.readers.running.iter();
-    let wanted = readers.filter(|one| only.is_none_or(|only| only == one.key()));
-    let readers: Vec<_> = wanted.map(|one| (one.key().clone(), one.value().clone())).collect();
-    let statuses = readers.into_iter().map(async |(queue, reader)| {
+    let statuses = own_readers(gateway, only).into_iter().map(async |(queue, reader)| {
         let status = reader.visit(|reader, now| status(reader, now)).await?;
         Some((queue, OrderStatus { reader: gateway.cluster.me.name.clone(), ..status }))
     });
     join_all(statuses).await.into_iter().flatten().collect()
+}
+
+/// As [`own_status`], for the queues that have a `fair_key`.
+pub async fn own_tenants(gateway: &Gateway, only: Option<&str>) -> Vec<(String, FairStatus)> {
+    let mut readers = own_readers(gateway, only);
+    readers.retain(|(_, reader)| reader.queue.policy.is_fair());
+    let statuses = readers.into_iter().map(async |(queue, reader)| {
+        let tenants = reader.visit(|reader, _| {
+            reader.tenants(fair::MAX_TENANTS).into_iter().map(|it| fair::tenant(it, None)).collect()
+        });
+        Some((queue, FairStatus { tenants: tenants.await?, ..FairStatus::default() }))
+    });
+    join_all(statuses).await.into_iter().flatten().collect()
+}
+
+fn own_readers(gateway: &Gateway, only: Option<&str>) -> Vec<(String, ReaderHandle)> {
+    let readers = gateway.readers.running.iter();
+    let wanted = readers.filter(|one| only.is_none_or(|only| only == one.key()));
+    wanted.map(|one| (one.key().clone(), one.value().clone())).collect()
 }
 
 fn status(reader: &Reader<Message>, now: Time) -> OrderStatus {

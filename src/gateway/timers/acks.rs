@@ -17,6 +17,7 @@ use crate::{
         settle::{result, settle_leases},
     },
     lease::{
+        Unpublished,
         stored::FollowUps,
         timers::{self, Acking},
     },
@@ -43,10 +44,16 @@ pub async fn start_ack(
         }
         Err(refused) => return Err(refused),
     }
-    gateway.metrics.follow_ups.inc_by(follow_ups.messages.len() as u64);
     let (action, lease) = (follow_ups.first_step(&io), follow_ups.lease.as_ref().map(|it| it.id()));
     let first = settle_leases(gateway, queue, action, vec![lease], own_stream);
-    Ok(first.map(|outcomes| Acking { follow_ups, first_outcome: outcomes[0] }).boxed())
+    let acking = first.map(move |outcomes| {
+        // A repeat finds its follow-ups in the store, or finds them published.
+        let is_new = outcomes[0].unpublished == Some(Unpublished::InRequest)
+            || outcomes[0].time_left.is_some();
+        io.0.metrics.follow_ups.inc_by(if is_new { follow_ups.messages.len() as u64 } else { 0 });
+        Acking { follow_ups, first_outcome: outcomes[0] }
+    });
+    Ok(acking.boxed())
 }
 
 async fn get_ready(io: &Io, queue: &Queue, follow_ups: &mut FollowUps) -> Result<(), Error> {

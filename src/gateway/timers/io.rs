@@ -99,12 +99,13 @@ impl timers::Io for Io {
 
 /// Says of each copy whether the broker has confirmed it.
 pub async fn park(gateway: Arc<Gateway>, queue: &str, copies: Vec<Parking<Message>>) -> Vec<bool> {
+    let detaches = copies.iter().any(|copy| !copy.has_ended);
     let copies = copies.into_iter().map(|copy| copy.map(Item::Held)).collect();
     let results = timers::park(&Io(gateway), queue, copies).await;
     let confirmed = results.into_iter().map(|moved| match moved {
         Moved::Confirmed => true,
         Moved::Refused(cause) | Moved::Failed(cause) => {
-            if NOT_PARKED_LOG.allows(queue) {
+            if detaches && NOT_PARKED_LOG.allows(queue) {
                 let what = "cannot detach a lease, so the broker's consumer timeout applies to it";
                 tracing::warn!(queue, cause, "{what}");
             }

@@ -35,6 +35,9 @@ use crate::{
 /// After the broker has refused the timer queue, it is not asked again for this long.
 const REFUSED_FOR: Duration = Duration::from_secs(5);
 
+/// A little longer than the longest wait between two tries.
+const FAILURE_SHOWN: Duration = Duration::from_secs(35);
+
 pub struct Timers {
     /// The timer queue, with the policy that it is read by.
     pub queue: Queue,
@@ -43,6 +46,7 @@ pub struct Timers {
     /// The queue exists, so this replica reads it.
     in_use: watch::Sender<bool>,
     announced: notes::Announced,
+    last_failure: parking_lot::Mutex<Option<(String, Instant)>>,
 }
 
 impl Timers {
@@ -55,11 +59,23 @@ impl Timers {
             prepared: Mutex::default(),
             in_use: watch::Sender::new(false),
             announced: notes::Announced::default(),
+            last_failure: None.into(),
         }
     }
 
     pub fn is_in_use(&self) -> bool {
         *self.in_use.borrow()
+    }
+
+    fn note_failure(&self, cause: &str) {
+        *self.last_failure.lock() = Some((cause.to_owned(), Instant::now()));
+    }
+
+    /// Why a message has lately had to wait for another try.
+    pub fn failure(&self) -> Option<String> {
+        let (cause, _) =
+            self.last_failure.lock().clone().filter(|(_, at)| at.elapsed() < FAILURE_SHOWN)?;
+        Some(format!("messages that are due wait for another try: {cause}"))
     }
 
     fn start_reading(&self) {

@@ -75,10 +75,16 @@ async fn send_group(
             Group::Publish { mandatory } => publish(gateway, batch, *mandatory).await,
         };
         let sent = sent.unwrap_or_else(|why| vec![failure(why); size]);
-        if let Some(Moved::Failed(cause)) = sent.iter().find(|it| matches!(it, Moved::Failed(_)))
-            && FAILURE_LOG.allows(cause)
-        {
-            tracing::warn!(cause, "the broker has not taken a timer's message or a follow-up");
+        // What another queue refuses becomes a dead letter, which has its own line in the log.
+        let cause = sent.iter().find_map(|moved| match (moved, group) {
+            (Moved::Failed(cause), _) | (Moved::Refused(cause), Group::Timers(None)) => Some(cause),
+            _ => None,
+        });
+        if let Some(cause) = cause {
+            gateway.timers.note_failure(cause);
+            if FAILURE_LOG.allows(cause) {
+                tracing::warn!(cause, "the broker has not taken a timer's message or a follow-up");
+            }
         }
         results.extend(batch.iter().map(|(place, _)| *place).zip(sent));
         moves = rest;
@@ -119,7 +125,12 @@ async fn copy_to_timers(gateway: &Gateway, batch: &[Placed<'_>]) -> Result<Vec<M
         };
         copies.push((plan, Arc::new(message)));
     }
-    Ok(copy(gateway, &gateway.timers.queue.name, &copies).await)
+    let results = copy(gateway, &gateway.timers.queue.name, &copies).await;
+    let confirmed = batch.iter().zip(&results).filter(|(_, moved)| **moved == Moved::Confirmed);
+    let scheduled =
+        confirmed.filter(|((_, sent), _)| matches!(sent, (Move::Wait { .. }, Item::New(_))));
+    gateway.metrics.scheduled.inc_by(scheduled.count() as u64);
+    Ok(results)
 }
 
 /// A retry whose queue is gone must be redriven to that queue alone, not to its first exchange.
@@ -181,7 +192,10 @@ async fn copy(gateway: &Gateway, queue: &str, copies: &[(Republish, Arc<Received
             }
             Moved::Confirmed
         }
-        RepublishResult::Delayed(why) | RepublishResult::Failed(why) => Moved::Failed(why),
+        RepublishResult::Delayed(why) | RepublishResult::Failed(why) => {
+            let too_large = gateway.broker.objection_to_size(message.message().body.len());
+            too_large.map_or(Moved::Failed(why), Moved::Refused)
+        }
         RepublishResult::Unfit => {
             Moved::Refused("its headers leave no room in frame_max for the gateway's".to_owned())
         }

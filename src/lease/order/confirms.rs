@@ -1,6 +1,6 @@
 //! Tells a session when its nacks would outlast this reader, so that it can answer its client.
 
-use super::{LinkId, links::Links, progress::SavedProgress};
+use super::{LinkId, Links, progress::SavedProgress};
 use crate::lease::Event;
 
 /// Each list has a link once for each `Confirm` that it has sent.

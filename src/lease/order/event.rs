@@ -6,29 +6,10 @@ use super::{Position, Progress};
 use crate::{
     error::Error,
     lease::{
-        self, BrokerAck, ConsumerCommand, FreeSpace, MessageEvent, MessageMeta, QueueCount,
+        self, BrokerAck, FreeSpace, LinkId, LinkRequest, MessageEvent, MessageMeta, QueueCount,
         Republish, RepublishResult,
     },
 };
-
-/// Names one link: a session's stand-in for a channel to the broker.
-pub type LinkId = u64;
-
-/// What a session would otherwise ask of the broker.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum LinkRequest {
-    Settle(Vec<BrokerAck>),
-    Command(ConsumerCommand),
-    Count,
-    /// Answered once this link's earlier nacks are saved in the store, or at once while that is down.
-    Confirm,
-    /// The reader takes the message over, and confirms that at once.
-    Republish {
-        serial: u64,
-        tag: u64,
-        plan: Republish,
-    },
-}
 
 #[derive(Clone, Debug)]
 pub enum Event<M> {

@@ -8,7 +8,7 @@ use std::{
 };
 
 use super::{Position, Progress};
-use crate::lease::{MessageMeta, Republish, Time};
+use crate::lease::{MessageMeta, Policy, Republish, Time, fair::Turns};
 
 pub(super) struct Entry<M> {
     pub tag: u64,
@@ -48,19 +48,22 @@ pub(super) struct Lines<M> {
     lines: BTreeMap<Arc<str>, BTreeSet<Position>>,
     /// Those that can go out now.
     ready: BTreeSet<Position>,
+    /// The same by tenant, on a queue with a `fair_key`.
+    turns: Option<Turns>,
     timers: BTreeSet<(Time, Position)>,
     out: usize,
     unkeyed_out: usize,
     leaving: usize,
 }
 
-impl<M> Default for Lines<M> {
-    fn default() -> Self {
+impl<M> Lines<M> {
+    pub fn new(policy: &Policy) -> Self {
         Self {
             entries: BTreeMap::new(),
             last_position: 0,
             lines: BTreeMap::new(),
             ready: BTreeSet::new(),
+            turns: policy.is_fair().then(|| Turns::new(policy.per_tenant())),
             timers: BTreeSet::new(),
             out: 0,
             unkeyed_out: 0,
@@ -98,6 +101,11 @@ impl<M> Lines<M> {
 
     pub fn ready(&self) -> &BTreeSet<Position> {
         &self.ready
+    }
+
+    /// The one to go out next.
+    pub fn next(&self) -> Option<Position> {
+        self.turns.as_ref().map_or(self.ready.first().copied(), Turns::next)
     }
 
     /// How many the sessions have.
@@ -156,7 +164,7 @@ impl<M> Lines<M> {
             line.remove(&position);
             match line.first().copied() {
                 Some(next) if self.entries[&next].state == State::Waiting => {
-                    self.ready.insert(next);
+                    self.index_state(next, true)
                 }
                 Some(_) => {}
                 None => drop(self.lines.remove(key)),
@@ -179,14 +187,19 @@ impl<M> Lines<M> {
         let count = |count: &mut usize| *count = if add { *count + 1 } else { *count - 1 };
         let Entry { order_key: key, meta, state, .. } = &self.entries[&position];
         match state {
-            State::Waiting if !add => drop(self.ready.remove(&position)),
+            State::Waiting if !add => {
+                self.ready.remove(&position);
+                self.turns.iter_mut().for_each(|turns| turns.remove(meta.tenant, position));
+            }
             State::Waiting => {
                 if key.as_ref().is_none_or(|key| self.first_of(key) == Some(position)) {
                     self.ready.insert(position);
+                    self.turns.iter_mut().for_each(|turns| turns.add(meta.tenant, position));
                 }
             }
             State::Out => {
                 count(&mut self.out);
+                self.turns.iter_mut().for_each(|turns| turns.count_out(meta.tenant, add));
                 if meta.fingerprint.is_none() {
                     count(&mut self.unkeyed_out);
                 }

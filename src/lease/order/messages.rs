@@ -50,7 +50,7 @@ pub(super) struct Messages<M> {
 impl<M: Clone> Messages<M> {
     pub fn new(policy: Arc<Policy>, delivery_limit: u32, saved: SavedProgress, now: Time) -> Self {
         Self {
-            lines: Lines::default(),
+            lines: Lines::new(&policy),
             saved,
             tags: DeliveryTags::default(),
             effects: Vec::new(),

@@ -10,7 +10,6 @@ mod event;
 mod intake;
 mod lifetime;
 mod lines;
-mod links;
 mod messages;
 mod overflow;
 mod pass;
@@ -27,25 +26,24 @@ use self::{
     intake::Intake,
     lifetime::Lifetime,
     lines::{Entry, State},
-    links::{Fetch, Links},
     messages::Messages,
     progress::SavedProgress,
     stall::{Conditions, Stalls},
 };
 pub use self::{
-    event::{Effect, Event, LinkId, LinkRequest, Save, SaveResult},
+    event::{Effect, Event, Save, SaveResult},
     messages::held_by_a_worker,
     pass::Pass,
     progress::{Loaded, Progress},
     view::BlockedKey,
 };
+pub use super::links::{LinkId, LinkRequest, Position};
 use super::{
     BrokerAck, Event as SessionEvent, MessageMeta, Policy, QueueCount, RepublishResult, Time,
+    fair::{TenantView, busiest},
+    links::{Fetch, Links},
 };
 use crate::error::Error;
-
-/// Numbers a reader's messages in their first order.
-pub type Position = u64;
 
 /// Gives a message the attempts and the last failure that it has gained while it waited in place.
 pub type Amend<M> = fn(&M, MessageMeta, Option<&str>) -> M;
@@ -157,7 +155,7 @@ impl<M: Clone> Reader<M> {
         }
         let acks = tags.flush();
         effects.extend((!acks.is_empty()).then_some(Effect::Settle(acks)));
-        self.links.flush(&mut effects);
+        effects.extend(self.links.flush().map(|(link, events)| Effect::Tell { link, events }));
         effects
     }
 
@@ -215,6 +213,11 @@ impl<M: Clone> Reader<M> {
     pub fn blocked_keys(&self, most: usize, now: Time) -> (Vec<BlockedKey<'_, M>>, usize) {
         let lines = &self.messages.lines;
         (view::blocked_keys(lines, most, now), view::held_up_count(lines))
+    }
+
+    pub fn tenants(&self, most: usize) -> Vec<TenantView<'_, M>> {
+        let entries = self.messages.lines.iter();
+        busiest(entries.map(|it| (it.meta.tenant, it.state == State::Out, &it.message)), most)
     }
 
     /// Why the order may not hold, or why nothing is read.
@@ -326,20 +329,20 @@ impl<M: Clone> Reader<M> {
             let Fetch { messages, bytes, needs_count } = fetch;
             let (mut fetched, mut fetched_bytes) = (0, 0);
             while (fetched == 0 || (fetched < messages && fetched_bytes < bytes))
-                && let Some(&position) = self.messages.lines.ready().first()
+                && let Some(position) = self.messages.lines.next()
             {
                 fetched += 1;
                 fetched_bytes += self.messages.lines[position].meta.body_bytes;
                 self.deliver(link, true, position);
             }
             let queue_is_empty =
-                self.messages.lines.ready().is_empty() && self.counts.last_caught_up >= needs_count;
+                self.messages.lines.next().is_none() && self.counts.last_caught_up >= needs_count;
             match fetched > 0 || queue_is_empty {
                 true => self.links.tell(link, SessionEvent::CommandDone { queue_is_empty }),
                 false => drop(self.links.fetches.insert(link, fetch)),
             }
         }
-        while let Some(&position) = self.messages.lines.ready().first()
+        while let Some(position) = self.messages.lines.next()
             && let Some(link) = self.links.next_consumer()
         {
             self.deliver(link, false, position);

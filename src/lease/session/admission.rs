@@ -25,6 +25,8 @@ pub(super) enum Stage<'a> {
         /// The bytes left in the response of a `Lease` call. A stream has no such limit.
         response_room: u64,
         store_is_stalled: bool,
+        /// True also on a queue with no limits.
+        has_permit: bool,
     },
     Claimed(RecordReply),
 }
@@ -37,6 +39,8 @@ pub(super) enum Admission {
     Wait,
     /// It waits, and this worker gets no later message before it.
     WaitInOrder,
+    /// It waits for a limit, and so does every later message.
+    WaitForPermit,
     /// Its key is done.
     Duplicate { same_body: bool },
     /// It comes again through a retry queue, with no attempt counted.
@@ -64,7 +68,7 @@ pub(super) fn admit(meta: &MessageMeta, stage: Stage, policy: &Policy) -> Admiss
                 Admission::Proceed
             }
         }
-        Stage::Next { options, load, response_room, store_is_stalled } => {
+        Stage::Next { options, load, response_room, store_is_stalled, has_permit } => {
             // One message always fits, and a `prefetch_bytes` of 0 is no limit.
             let over_prefetch_bytes = load.leases > 0
                 && (1..load.bytes + meta.body_bytes).contains(&options.prefetch_bytes);
@@ -74,6 +78,8 @@ pub(super) fn admit(meta: &MessageMeta, stage: Stage, policy: &Policy) -> Admiss
                 Admission::Fail(too_large(meta, options, policy))
             } else if over_prefetch_bytes || meta.wire_bytes > response_room {
                 Admission::WaitInOrder
+            } else if !has_permit {
+                Admission::WaitForPermit
             } else {
                 Admission::Proceed
             }
@@ -139,8 +145,16 @@ mod tests {
             (plain, 200, busy, 150, false, Proceed),
         ] {
             let options = &ConsumerOptions { prefetch_bytes, ..options() };
-            let stage = Stage::Next { options, load, response_room, store_is_stalled };
-            assert_eq!(admit(&meta, stage, &Policy::default()), expected);
+            let stage = |has_permit| Stage::Next {
+                options,
+                load,
+                response_room,
+                store_is_stalled,
+                has_permit,
+            };
+            assert_eq!(admit(&meta, stage(true), &Policy::default()), expected);
+            let limited = if expected == Proceed { WaitForPermit } else { expected };
+            assert_eq!(admit(&meta, stage(false), &Policy::default()), limited);
         }
     }
 
@@ -148,7 +162,13 @@ mod tests {
     fn a_message_that_the_client_cannot_receive_fails_an_attempt() {
         let meta = MessageMeta { wire_bytes: 1001, failures: 4, ..MessageMeta::default() };
         let (options, load) = (&options(), Load::default());
-        let stage = Stage::Next { options, load, response_room: 0, store_is_stalled: false };
+        let stage = Stage::Next {
+            options,
+            load,
+            response_room: 0,
+            store_is_stalled: false,
+            has_permit: false,
+        };
         let Fail(Disposition::Republish(Republish { to, failures, .. })) =
             admit(&meta, stage, &Policy::default())
         else {

@@ -12,7 +12,7 @@ use super::entry::Lease;
 use crate::lease::{ConsumerOptions, RecordAction, Time};
 
 /// A claim outlasts its lease by this much, since it is written a round trip before the hand-out.
-const SLACK: Duration = Duration::from_millis(250);
+pub(super) const SLACK: Duration = Duration::from_millis(250);
 
 pub(super) struct Claims {
     /// `timers.grace`.
@@ -35,6 +35,11 @@ impl Claims {
     /// How long a lease lasts. For one with no duration, how long it outlives the gateway.
     fn length(&self, options: &ConsumerOptions) -> Duration {
         options.length.unwrap_or(self.grace.max(options.linger))
+    }
+
+    /// How long a lease that starts now can last if the gateway dies, unless it is extended.
+    pub fn outlives(&self, options: &ConsumerOptions) -> Duration {
+        self.length(options) + options.length.map_or(self.grace / 2, |_| SLACK)
     }
 
     /// A claim that covers the lease as it stands. It also plans the next refresh.

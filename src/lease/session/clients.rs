@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{polls::Polls, slots::Slots, stream::Stream};
+use super::{claims::Claims, permits::Room, polls::Polls, slots::Slots, stream::Stream};
 use crate::lease::{ConsumerOptions, Time};
 
 #[derive(Default)]
@@ -44,6 +44,24 @@ impl Clients {
             Some(stream) => stream.wants_messages(),
             None => self.polls.want_messages(slots, now),
         }
+    }
+
+    pub fn room(&self, slots: &Slots, claims: &Claims, now: Time) -> Room {
+        let (has_calls, keeps_its_turn) = (!self.polls.is_empty(), self.polls.keep_their_turn(now));
+        let mut room = Room { has_calls, keeps_its_turn, ..Room::default() };
+        let stream = self
+            .stream
+            .iter()
+            .map(|one| (self.stream_recipient(slots).map_or(0, |it| it.free_slots), &one.options));
+        let calls = self
+            .polls
+            .first_calls()
+            .map(|poll| (super::polls::free_slots(poll, slots), &poll.options));
+        for (free_slots, options) in stream.chain(calls) {
+            room.free_slots += free_slots;
+            room.lease_length = room.lease_length.max(claims.outlives(options));
+        }
+        room
     }
 
     /// The stream, if it may be sent messages now.

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::permits::Permits;
 use crate::lease::{Effect, Policy, Time, Timers};
 
 pub(super) struct Context<M> {
@@ -11,6 +12,8 @@ pub(super) struct Context<M> {
     /// An operator has paused the queue.
     pub queue_paused: bool,
     pub draining_since: Option<Time>,
+    /// `None` on a queue with no limits.
+    pub permits: Option<Box<Permits>>,
     pub effects: Vec<Effect<M>>,
 }
 
@@ -22,6 +25,7 @@ impl<M> Context<M> {
             now: Time::ZERO,
             queue_paused: false,
             draining_since: None,
+            permits: None,
             effects: Vec::new(),
         }
     }
@@ -32,6 +36,11 @@ impl<M> Context<M> {
 
     pub fn is_draining(&self) -> bool {
         self.draining_since.is_some()
+    }
+
+    /// Whether only a limit keeps a message from a worker. No other worker would get it sooner.
+    pub fn is_limited(&self) -> bool {
+        self.permits.as_ref().is_some_and(|permits| permits.is_short)
     }
 
     pub fn may_hand_out(&self) -> bool {

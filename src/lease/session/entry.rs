@@ -23,6 +23,7 @@ pub(super) struct Entry<M> {
     pub last_options: Option<Arc<ConsumerOptions>>,
     /// The part of `meta.wire_bytes` that is its checkpoint, once a claim has shown that.
     pub checkpoint_bytes: u64,
+    pub needs_a_place: bool,
 }
 
 pub(super) enum Phase {

@@ -111,6 +111,7 @@ impl<M: Clone> Leases<M> {
     /// The lease was acked, here or at another replica, and its record says so.
     pub fn acked(&mut self, serial: Serial, cx: &mut Context<M>) {
         let held_for = cx.now.saturating_sub(self.table.free_slot(serial).since);
+        cx.permits.iter_mut().for_each(|permits| permits.usage.successes += 1);
         self.table.observe(serial, MessageEvent::Acked { held_for }, cx);
         self.table.dispose(serial, Disposition::Ack, cx);
     }

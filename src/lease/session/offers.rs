@@ -77,7 +77,8 @@ impl Offers {
             self.offer_to(&stream, leases, isolation, cx);
         }
         let mut after = None;
-        while leases.table.waiting.oldest().is_some()
+        while leases.table.waiting.runnable() > 0
+            && !cx.is_limited()
             && let Some(call) = clients.poll_recipient(after, &leases.table.slots)
         {
             if self.offer_to(&call, leases, isolation, cx) {
@@ -108,9 +109,11 @@ impl Offers {
             let Some(serial) = next else { break };
             from = serial + 1;
             let meta = table[serial].meta;
-            let stage = Stage::Next { options, load, response_room, store_is_stalled };
+            let has_permit = cx.permits.as_ref().is_none_or(|permits| permits.has_one());
+            let stage = Stage::Next { options, load, response_room, store_is_stalled, has_permit };
             match admit(&meta, stage, &cx.policy) {
                 Admission::Proceed => {
+                    cx.permits.iter_mut().for_each(|permits| permits.use_one());
                     self.offer(serial, recipient, leases, cx);
                     if meta.isolated {
                         isolation.offered(serial);
@@ -120,6 +123,10 @@ impl Offers {
                 }
                 Admission::Wait => {}
                 Admission::WaitInOrder => break,
+                Admission::WaitForPermit => {
+                    cx.permits.iter_mut().for_each(|permits| permits.is_short = true);
+                    break;
+                }
                 refused => {
                     table[serial].last_options = Some(options.clone());
                     table.waiting.remove(serial);
@@ -251,6 +258,7 @@ impl Offers {
         cx: &mut Context<M>,
     ) -> HandOut<M> {
         self.hand_outs += 1;
+        cx.permits.iter_mut().for_each(|permits| permits.usage.handed_out += 1);
         let entry = &mut leases.table[serial];
         let (keyed, wire_bytes, message) =
             (entry.is_keyed(), entry.meta.wire_bytes, entry.message.clone());
@@ -291,7 +299,10 @@ fn apply<M: Clone>(
     cx: &mut Context<M>,
 ) {
     match admission {
-        Admission::Proceed | Admission::Wait | Admission::WaitInOrder => table.wait(serial),
+        Admission::Proceed
+        | Admission::Wait
+        | Admission::WaitInOrder
+        | Admission::WaitForPermit => table.wait(serial),
         Admission::Duplicate { same_body } => table.dispose_of_duplicate(serial, same_body, cx),
         Admission::Defer => table.dispose(serial, table[serial].meta.defer(), cx),
         Admission::Fail(disposition) => table.dispose(serial, disposition, cx),

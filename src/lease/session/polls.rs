@@ -16,6 +16,8 @@ use crate::{
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
 /// With no call for this long, the messages that were read ahead go back.
 const POLL_IDLE: Duration = Duration::from_secs(1);
+/// After a call that a limit left empty, its message and its turn are kept for this long.
+const TURN_KEPT: Duration = Duration::from_secs(2);
 /// Calls that take this many messages, one soon after another, are worth reading ahead for.
 const BULK: usize = 32;
 /// A queue counts as in use for this long after its last call.
@@ -48,6 +50,7 @@ pub(super) struct Polls {
     offered: Vec<u64>,
     wanted_until: Time,
     in_use_until: Time,
+    turn_kept_until: Time,
     /// From the first of a run of cancelled calls, until that run counts as over.
     cancels: Range<Time>,
     /// The size of the last bulk answer, and until when it predicts another.
@@ -125,6 +128,14 @@ impl Polls {
         self.calls.values().map(|call| call.poll.options.worker_id)
     }
 
+    pub fn first_calls(&self) -> impl Iterator<Item = &Poll> {
+        self.calls.values().take(CALLS_COUNTED).map(|call| &call.poll)
+    }
+
+    pub fn keep_their_turn(&self, now: Time) -> bool {
+        now < self.turn_kept_until
+    }
+
     pub fn next_after(&self, after: Option<u64>) -> Option<(u64, &Poll)> {
         let from = after.map_or(Bound::Unbounded, Bound::Excluded);
         self.calls.range((from, Bound::Unbounded)).next().map(|(id, call)| (*id, &call.poll))
@@ -164,7 +175,8 @@ impl Polls {
     }
 
     pub fn want_messages(&self, slots: &Slots, now: Time) -> bool {
-        now < self.wanted_until || self.calls.values().any(|call| free_slots(&call.poll, slots) > 0)
+        now < self.wanted_until.max(self.turn_kept_until)
+            || self.calls.values().any(|call| free_slots(&call.poll, slots) > 0)
     }
 
     pub fn demand(&self, slots: &Slots, isolation: &Isolation, now: Time) -> PollDemand {
@@ -224,6 +236,9 @@ impl Polls {
         let answers =
             due.filter_map(|(id, call)| Some((id, self.empty_answer(call, available, cx)?)));
         for (id, answer) in answers.collect::<Vec<_>>() {
+            if cx.is_limited() || !available.waiting.unplaced.is_empty() {
+                self.turn_kept_until = cx.now + TURN_KEPT;
+            }
             self.answer(id, answer.map(|()| Vec::new()), cx);
         }
     }
@@ -238,12 +253,23 @@ impl Polls {
         let worker = poll.options.worker_id;
         let has_message = waiting.next(0, slots.of(worker).suspects == 0).is_some();
         let timed_out = cx.now >= *deadline + ANSWER_TIMEOUT;
+        let limits = cx.permits.as_ref().map(|permits| &permits.standing);
+        let awaits_a_place = limits.is_some_and(|it| it.refused < waiting.unplaced.len());
         let error = if free_slots(poll, slots) == 0 {
             let limit = poll.prefetch;
             Error::Exhausted(format!("this client already holds its prefetch of {limit} leases"))
         } else if isolation.is_held_back(worker, cx.now) {
             return (timed_out || !isolation.is_about_to_offer(worker)).then_some(Ok(()));
-        } else if cx.queue_paused || (!has_message && self.last_empty_fetch >= *needs_fetch) {
+        } else if cx.queue_paused {
+            return Some(Ok(()));
+        } else if let Some(limits) =
+            limits.filter(|_| awaits_a_place || (has_message && cx.is_limited()))
+        {
+            match &limits.outage {
+                Some(why) => Error::Unavailable(why.clone()),
+                None => return (timed_out || limits.is_exhausted).then_some(Ok(())),
+            }
+        } else if !has_message && self.last_empty_fetch >= *needs_fetch {
             return Some(Ok(()));
         } else if let Some(why) = store_stall.filter(|_| has_message) {
             Error::Unavailable(why.to_owned())
@@ -267,7 +293,13 @@ impl Polls {
     pub fn next_wake(&self, now: Time) -> Option<Time> {
         let timeouts = self.due.iter().map(|id| self.calls[id].deadline + ANSWER_TIMEOUT);
         let deadlines = self.deadlines.first().map(|(at, _)| *at).into_iter().chain(timeouts);
-        let others = [self.wanted_until, self.in_use_until, self.cancels.end, self.last_bulk.1];
+        let others = [
+            self.wanted_until,
+            self.turn_kept_until,
+            self.in_use_until,
+            self.cancels.end,
+            self.last_bulk.1,
+        ];
         deadlines.chain(others).filter(|at| *at > now).min()
     }
 }

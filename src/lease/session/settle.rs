@@ -310,7 +310,15 @@ fn nack<M: Clone>(
     let is_recorded = table[serial].is_parked() && reply == RecordReply::Recorded;
     let takes_effect = table[serial].tag.is_some() || is_recorded;
     let outcome = if takes_effect { Outcome::Ok } else { Outcome::Gone };
-    let disposition = table[serial].meta.nacked(nack, &lease.options.retry, &cx.policy);
+    let (meta, retry) = (table[serial].meta, &lease.options.retry);
+    let disposition = match cx
+        .permits
+        .as_mut()
+        .is_some_and(|it| it.nacked(nack.action, &meta, lease.token, cx.now))
+    {
+        true => meta.excused(nack, retry, &cx.policy),
+        false => meta.nacked(nack, retry, &cx.policy),
+    };
     table.observe(serial, MessageEvent::Nacked(nack.action), cx);
     table.dispose(serial, disposition, cx);
     outcome

@@ -15,7 +15,7 @@ pub(super) fn of<'a, M: Clone>(
     leases: &'a Leases<M>,
     isolation: &Isolation,
     channel: &'a Channel,
-    cx: &Context<M>,
+    cx: &'a Context<M>,
 ) -> (StreamState, &'a str) {
     let (stream, now) = (clients.open_stream(), cx.now);
     let held_back_since =
@@ -26,14 +26,19 @@ pub(super) fn of<'a, M: Clone>(
     };
     // An ordered queue's reader cannot be found, or started, without the store.
     let store_is_the_cause = cx.policy.is_ordered() && leases.store.stall().is_some();
+    let limits = cx.permits.as_ref().map(|permits| &permits.standing);
     if cx.is_draining() {
         (StreamState::Draining, "this gateway is stopping; open a new stream")
     } else if let Some(why) = channel.fault().filter(|_| !store_is_the_cause) {
         (StreamState::BrokerDown, why)
-    } else if let Some(why) = leases.store.stall() {
+    } else if let Some(why) = leases.store.stall().or(limits.and_then(|it| it.outage.as_deref())) {
         (StreamState::StoreDown, why)
     } else if cx.queue_paused {
         (StreamState::Paused, "an operator has paused this queue")
+    } else if limits.is_some_and(|it| it.breaker.is_open()) {
+        let why = "the circuit breaker is open, since many messages failed in a row; one is tried \
+                   after each breaker_pause";
+        (StreamState::BreakerOpen, why)
     } else if stream.is_some_and(Stream::is_unresponsive) {
         (StreamState::AwaitingClient, "leases keep expiring; send any request to resume")
     } else if held_back_since.is_some_and(|since| since + NOTICE_DELAY <= now) {

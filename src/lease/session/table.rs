@@ -17,14 +17,14 @@ use super::{
 };
 use crate::lease::{
     ConsumerId, DeadReason, Destination, Effect, LeaseId, MessageEvent, MessageMeta, Parking,
-    Republish, RepublishResult, Time, disposition::Disposition, tags::DeliveryTags,
+    Republish, RepublishResult, Time, disposition::Disposition, limits::Limits, tags::DeliveryTags,
 };
 
 const REPUBLISH_AGAIN_AFTER: Duration = Duration::from_secs(1);
 
 pub(super) struct Table<M> {
     issuer: u64,
-    session: u32,
+    pub session: u32,
     entries: FxHashMap<Serial, Entry<M>>,
     last_serial: Serial,
     bytes: u64,
@@ -33,6 +33,9 @@ pub(super) struct Table<M> {
     to_requeue: BTreeSet<Serial>,
     /// Copies that the broker is not taking, and why.
     blocked: BTreeMap<Serial, String>,
+    /// Whose lease or offer has ended, or that have left. It is kept only if the store counts leases.
+    ended: Option<Vec<Serial>>,
+    caps_tenants: bool,
     pub waiting: Waiting,
     pub slots: Slots,
     pub tags: DeliveryTags,
@@ -73,6 +76,8 @@ impl<M: Clone> Table<M> {
             timers: BTreeSet::new(),
             to_requeue: BTreeSet::new(),
             blocked: BTreeMap::new(),
+            ended: None,
+            caps_tenants: false,
             waiting: Waiting::default(),
             slots: Slots::default(),
             tags: DeliveryTags::default(),
@@ -122,6 +127,7 @@ impl<M: Clone> Table<M> {
             detachment: Detachment::Attached,
             last_options: None,
             checkpoint_bytes: 0,
+            needs_a_place: self.caps_tenants,
         };
         self.entries.insert(self.last_serial, entry);
         self.last_serial
@@ -132,7 +138,24 @@ impl<M: Clone> Table<M> {
         let entry = &self.entries[&serial];
         match entry.tag {
             None => drop(self.remove(serial)),
-            Some(_) => self.waiting.insert(serial, &entry.meta),
+            Some(_) => self.waiting.insert(serial, &entry.meta, entry.needs_a_place),
+        }
+    }
+
+    pub fn follow(&mut self, limits: &Limits) {
+        self.ended = limits.counts_leases().then(Vec::new);
+        self.caps_tenants = limits.per_tenant.is_some();
+    }
+
+    pub fn take_ended(&mut self) -> Vec<Serial> {
+        self.ended.as_mut().map(std::mem::take).unwrap_or_default()
+    }
+
+    /// It has one of its tenant's places, and now waits for a slot.
+    pub fn placed(&mut self, serial: Serial) {
+        if self.waiting.unplaced.remove(&serial) {
+            self[serial].needs_a_place = false;
+            self.wait(serial);
         }
     }
 
@@ -202,6 +225,7 @@ impl<M: Clone> Table<M> {
             unreachable!("callers check that the message has a slot")
         };
         self.slots.free(lease.options.worker_id, &self.entries[&serial].meta);
+        self.ended.iter_mut().for_each(|ended| ended.push(serial));
         lease
     }
 
@@ -341,6 +365,7 @@ impl<M: Clone> Table<M> {
         self.waiting.remove(serial);
         self.to_requeue.remove(&serial);
         self.blocked.remove(&serial);
+        self.ended.iter_mut().for_each(|ended| ended.push(serial));
         self.entries.remove(&serial).inspect(|entry| {
             self.bytes -= entry.meta.wire_bytes;
             self.departures.consumers.extend(entry.consumer);

@@ -14,12 +14,15 @@ pub(super) struct Waiting {
     pub isolated: BTreeSet<Serial>,
     /// The gateway had no space for the bodies of these. They go back to the broker once it has.
     pub missing: BTreeSet<Serial>,
+    /// These have none of their tenant's places yet, under `max_in_flight_per_key`.
+    pub unplaced: BTreeSet<Serial>,
 }
 
 impl Waiting {
-    pub fn insert(&mut self, serial: Serial, meta: &MessageMeta) {
+    pub fn insert(&mut self, serial: Serial, meta: &MessageMeta, needs_a_place: bool) {
         let kind = match meta {
             MessageMeta { body_dropped: true, .. } => &mut self.missing,
+            _ if needs_a_place => &mut self.unplaced,
             MessageMeta { isolated: true, .. } => &mut self.isolated,
             MessageMeta { suspect: true, .. } => &mut self.suspects,
             _ => &mut self.ready,
@@ -31,7 +34,17 @@ impl Waiting {
         _ = self.ready.remove(&serial)
             || self.suspects.remove(&serial)
             || self.isolated.remove(&serial)
-            || self.missing.remove(&serial);
+            || self.missing.remove(&serial)
+            || self.unplaced.remove(&serial);
+    }
+
+    pub fn contains(&self, serial: Serial) -> bool {
+        self.kinds().any(|kind| kind.contains(&serial))
+    }
+
+    /// How many wait only for a worker.
+    pub fn runnable(&self) -> usize {
+        self.ready.len() + self.suspects.len() + self.isolated.len()
     }
 
     /// The oldest from `from` on that may run beside other messages.
@@ -53,6 +66,6 @@ impl Waiting {
     }
 
     fn kinds(&self) -> impl Iterator<Item = &BTreeSet<Serial>> {
-        [&self.ready, &self.suspects, &self.isolated, &self.missing].into_iter()
+        [&self.ready, &self.suspects, &self.isolated, &self.missing, &self.unplaced].into_iter()
     }
 }

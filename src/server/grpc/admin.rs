@@ -96,6 +96,13 @@ impl AdminService for Service {
         self.call(request, Admin::list_scheduled).await
     }
 
+    async fn close_breaker(
+        &self,
+        request: Request<CloseBreakerRequest>,
+    ) -> Reply<CloseBreakerResponse> {
+        self.call(request, Admin::close_breaker).await
+    }
+
     async fn get_key(&self, request: Request<GetKeyRequest>) -> Reply<GetKeyResponse> {
         self.call(request, Admin::get_key).await
     }

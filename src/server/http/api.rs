@@ -44,6 +44,7 @@ pub(super) fn routes() -> Router<Arc<Gateway>> {
         .route("/api/set-paused", call!(set_paused, Json))
         .route("/api/release-lease", call!(release_lease, Json))
         .route("/api/unblock-key", call!(unblock_key, Json))
+        .route("/api/close-breaker", call!(close_breaker, Json))
         .route("/api/list-scheduled", call!(list_scheduled, Json))
         .route("/api/cancel-scheduled", post(cancel_scheduled))
         .route("/api/list-dead-letters", call!(list_dead_letters, lines))

@@ -15,8 +15,8 @@ pub(super) fn routes<S: Clone + Send + Sync + 'static>() -> Router<S> {
     let files = files! {
         "text/css": "base.css" "layout.css";
         "image/svg+xml": "icon.svg";
-        "text/javascript": "api.js" "app.js" "chart.js" "dom.js" "letters.js" "queue.js"
-            "scheduled.js" "words.js";
+        "text/javascript": "api.js" "app.js" "chart.js" "dom.js" "letters.js" "limits.js"
+            "queue.js" "scheduled.js" "words.js";
     };
     let index = ("/", "text/html", include_str!("page/index.html"));
     files.into_iter().chain([index]).fold(Router::new(), |routes, (path, kind, text)| {

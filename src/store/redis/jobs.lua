@@ -134,7 +134,7 @@ local function apply_to_job(key, record, op, change, data, extra)
     if may_save and #data > 8 then
       save_checkpoint(key, after, op, data, marked)
       renew = true
-    elseif may_save and marked then
+    elseif may_save and marked and (extra == '' or change == PROGRESS_OF_PARKED or call('EXISTS', parked_key(key, token)) == 1) then
       call('DEL', key .. ':checkpoint')
     end
     if change == PROGRESS_OF_PARKED then

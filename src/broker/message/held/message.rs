@@ -44,6 +44,7 @@ pub struct Spilled {
     message_id: String,
     dedup_key: String,
     order_key: String,
+    fair_key: String,
     /// What [`encode_up_to_body`] gives.
     head: Extent,
     /// The header frame, and then the body.
@@ -104,8 +105,10 @@ impl HeldMessage {
         head.write(0, &encoded)?;
         let (message_id, dedup_key) =
             (received.message().message_id.clone(), received.delivery.dedup_key.clone());
-        let order_key = received.delivery.order_key.clone();
-        let names = envelope.exchange.len() + envelope.routing_key.len() + order_key.len();
+        let (order_key, fair_key) =
+            (received.delivery.order_key.clone(), received.fair_key.clone());
+        let names =
+            envelope.exchange.len() + envelope.routing_key.len() + order_key.len() + fair_key.len();
         let _charge = storage.charge_stub(message_id.len() + dedup_key.len() + names);
         let spilled = Spilled {
             decoder,
@@ -113,6 +116,7 @@ impl HeldMessage {
             message_id,
             dedup_key,
             order_key,
+            fair_key,
             head,
             frames,
             body_start,
@@ -145,6 +149,15 @@ impl HeldMessage {
         match &self.form {
             Form::InMemory(received) => &received.delivery.order_key,
             Form::InFile(spilled) => &spilled.order_key,
+            _ => "",
+        }
+    }
+
+    /// For a message as it came from the broker.
+    pub fn fair_key(&self) -> &str {
+        match &self.form {
+            Form::InMemory(received) => &received.fair_key,
+            Form::InFile(spilled) => &spilled.fair_key,
             _ => "",
         }
     }

@@ -15,6 +15,8 @@ pub(in crate::lease::session) struct Demand {
     pub is_isolating: bool,
     /// Draining ran out of time.
     pub aborted: bool,
+    /// A limit holds the messages that wait, and would hold them at any other worker too.
+    pub is_limited: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -51,6 +53,7 @@ impl Demand {
             has_leases: !slots.is_empty(),
             store_is_stalled: leases.store.stall().is_some(),
             is_isolating: isolation.is_active(),
+            is_limited: cx.is_limited() || clients.polls.keep_their_turn(cx.now),
             aborted: leases.store.is_stopped(),
         }
     }

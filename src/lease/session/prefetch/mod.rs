@@ -5,20 +5,17 @@
 mod channel;
 mod consumers;
 mod demand;
-mod sizes;
 mod surplus;
 mod throughput;
 
 use std::time::Duration;
 
 pub(super) use self::{channel::Channel, demand::Demand};
-use self::{
-    consumers::Consumers, demand::Client, sizes::Sizes, surplus::Surplus, throughput::Throughput,
-};
+use self::{consumers::Consumers, demand::Client, surplus::Surplus, throughput::Throughput};
 use super::{context::Context, leases::Leases, polls::PollDemand, table::Table};
 use crate::{
     error::Error,
-    lease::{ConsumerCommand, ConsumerId, Effect, Policy, QueueCount, Time},
+    lease::{ConsumerCommand, ConsumerId, Effect, Policy, QueueCount, Time, sizes::Sizes},
 };
 
 const READ_AHEAD_WINDOWS: usize = 3;
@@ -28,6 +25,8 @@ const HANDOVER: Duration = Duration::from_secs(2);
 /// The most blocked copies, as a multiple of `max_prefetch`. It is large so that workers can drain
 /// the backlog that caused an alarm.
 const BLOCKED_WINDOWS: usize = 10;
+/// The most messages, beyond its window, that a session keeps for tenants which are at their cap.
+const MAX_REFUSED: usize = 256;
 
 #[derive(Default)]
 pub(super) struct PrefetchController {
@@ -224,7 +223,7 @@ impl PrefetchController {
         &mut self,
         demand: &Demand,
         table: &mut Table<M>,
-        cx: &Context<M>,
+        cx: &mut Context<M>,
     ) -> Option<Effect<M>> {
         self.count_departures(table, cx);
         if !self.channel.is_open() {
@@ -273,17 +272,20 @@ impl PrefetchController {
         &mut self,
         demand: &Demand,
         table: &Table<M>,
-        cx: &Context<M>,
+        cx: &mut Context<M>,
     ) -> Option<ConsumerCommand> {
         let Client::Stream { takes_messages, holds_a_suspect, is_held_back } = demand.client else {
             return None;
         };
         let (window, now) = (self.stream_window? as usize, cx.now);
         let with_read_ahead = self.affordable(window + self.read_ahead(window, now), now);
-        let wanted = self.affordable(window, now).max(with_read_ahead);
+        let (within_limits, refused) = (cx.permits.as_mut())
+            .map_or((usize::MAX, 0), |it| (it.window(table.slots.total()), it.standing.refused));
+        let wanted = self.affordable(window, now).max(with_read_ahead).min(within_limits);
         // These are unsettled, but must not keep other messages out of the window.
         let set_aside = usize::from(holds_a_suspect) * table.waiting.suspects.len()
             + usize::from(!is_held_back) * table.waiting.isolated.len()
+            + refused.min(MAX_REFUSED)
             + table.blocked_count().min(self.most_blocked(&cx.policy));
         let in_use = table.tags.unsettled().saturating_sub(set_aside);
         let is_free = takes_messages && !is_held_back && !demand.store_is_stalled;
@@ -319,10 +321,13 @@ impl PrefetchController {
         if self.blocked(table, &cx.policy).is_some() || !table.waiting.missing.is_empty() {
             return self.read_no_more(demand, cx);
         }
-        let ready = table.waiting.ready.len();
-        let unserved = calls.calls.saturating_sub(ready);
+        let (likely, refused) = (cx.permits.as_ref())
+            .map_or((usize::MAX, 0), |it| (it.standing.likely as usize, it.standing.refused));
+        let ready = table.waiting.ready.len()
+            + table.waiting.unplaced.len().saturating_sub(refused.min(MAX_REFUSED));
+        let unserved = calls.calls.min(likely).saturating_sub(ready);
         // One batch is out, one is being acked, and one is ready for the next call.
-        let bulk = self.affordable(calls.read_ahead * 3, cx.now);
+        let bulk = self.affordable((calls.read_ahead * 3).min(likely - 1), cx.now);
         let has_credit = self.consumers.credit() > 0;
         let window = if self.consumers.window() * 3 < bulk * 2 {
             bulk
@@ -330,7 +335,12 @@ impl PrefetchController {
             // Beside a consumer, a fetch need only show whether the queue is empty.
             let messages = match has_credit || self.channel.reads_singly(cx.now) {
                 true => 1,
-                false => calls.messages.saturating_sub(ready).min(self.sizes.trackable()).max(1),
+                false => calls
+                    .messages
+                    .min(likely)
+                    .saturating_sub(ready)
+                    .min(self.sizes.trackable())
+                    .max(1),
             };
             let bytes = calls.bytes.min(self.sizes.budget_bytes);
             return Some(ConsumerCommand::Fetch { messages, bytes });

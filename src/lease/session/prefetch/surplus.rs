@@ -115,7 +115,7 @@ impl Surplus {
         } else if consumers.is_empty() && !table.slots.is_empty() {
             // Counting also shows a classic queue that it is in use, so that it does not expire.
             Some(Time::ZERO)
-        } else if cx.queue_paused || consumers.is_single_active() {
+        } else if cx.queue_paused || consumers.is_single_active() || cx.is_limited() {
             None
         } else {
             oldest_arrival(table).map(|at| at + SURPLUS_AFTER.min(cx.timers.read_ahead))
@@ -146,7 +146,7 @@ impl Surplus {
     ) -> bool {
         let read_ahead = cx.timers.read_ahead;
         (self.is_counting, self.next_count) = (false, cx.now + COUNT_INTERVAL.min(read_ahead));
-        if cx.queue_paused || consumers.is_single_active() {
+        if cx.queue_paused || consumers.is_single_active() || demand.is_limited {
             return false;
         }
         let has_others = count.is_none_or(|count| count.consumers as usize > consumers.len());
@@ -155,8 +155,11 @@ impl Surplus {
         let longest_wait = if has_backlog { read_ahead } else { SURPLUS_AFTER.min(read_ahead) };
         let Some(stale_before) = cx.now.checked_sub(longest_wait) else { return false };
         let keeps_isolated = has_backlog && demand.is_isolating;
-        let is_stale = |Entry { arrived, meta, .. }: &Entry<M>| {
-            *arrived <= stale_before && !meta.body_dropped && !(meta.isolated && keeps_isolated)
+        let is_stale = |Entry { arrived, meta, needs_a_place, .. }: &Entry<M>| {
+            *arrived <= stale_before
+                && !needs_a_place
+                && !meta.body_dropped
+                && !(meta.isolated && keeps_isolated)
         };
 
         let is_stuck = table.waiting.ready.first().is_some_and(|first| is_stale(&table[*first]));

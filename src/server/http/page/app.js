@@ -107,7 +107,13 @@ async function poll() {
     const earlier = history;
     history = new Map();
     for (const queue of status.queues) {
-      const sample = { ...queue, consumers: undefined, order: undefined, at: Date.now() };
+      const sample = {
+        ...queue,
+        consumers: undefined,
+        order: undefined,
+        fair: undefined,
+        at: Date.now(),
+      };
       history.set(queue.queue, [...(earlier.get(queue.queue) ?? []), sample].slice(-SAMPLES));
     }
     await Promise.all([loadLeases(), refreshScheduled()]);

@@ -19,6 +19,21 @@ interface Queue {
   consumer_count: number;
   order: Order | null;
   unpublished_follow_ups: number;
+  limits: Limits | null;
+  fair: Fair | null;
+}
+
+interface Limits {
+  held_by: string;
+  settings: string;
+  in_flight: number | null;
+  breaker: string;
+  breaker_open_seconds: number;
+}
+
+interface Fair {
+  set_aside: number;
+  tenants: { key: string; waiting: number; in_flight: number }[];
 }
 
 interface Order {
@@ -102,4 +117,4 @@ interface LetterPage {
 }
 
 /** A queue as it was at one moment, in milliseconds. */
-type Sample = Omit<Queue, "consumers" | "order"> & { at: number };
+type Sample = Omit<Queue, "consumers" | "order" | "fair"> & { at: number };

@@ -3,6 +3,7 @@
 import { call } from "./api.js";
 import { chart, sparkline } from "./chart.js";
 import { ask, badge, button, empty, failed, h, table } from "./dom.js";
+import { limitsView, tenantsView } from "./limits.js";
 import { age, count, number } from "./words.js";
 
 /** @type {import("./chart.js").Series[]} */
@@ -23,9 +24,10 @@ const BACKLOG = [
 export const linkTo = (queue) => `#${new URLSearchParams({ queue })}`;
 
 /** @param {Queue} queue */
-function condition({ paused, stall, held, rates }) {
+function condition({ paused, stall, held, rates, limits }) {
   if (paused) return badge("warn", "paused");
   if (stall) return badge("bad", "stalled");
+  if (limits && limits.held_by !== "unspecified") return badge("warn", "limited");
   return held || rates.delivered ? badge("good", "flowing") : badge("faint", "idle");
 }
 
@@ -77,6 +79,8 @@ export function queueView(queue, samples, leases) {
       card("Clients", clients(queue)),
       card("Oldest leases", oldest(leases)),
     ),
+    ...(queue.limits ? [card("Limits", limitsView(queue.queue, queue.limits))] : []),
+    ...(queue.fair ? [card("Busiest tenants", tenantsView(queue.fair))] : []),
     ...(queue.order ? [card("Blocked keys", blockedKeys(queue.queue, queue.order))] : []),
   ];
 }

@@ -169,6 +169,9 @@ const (
 	// On an ordered queue: keys that wait have filled `look_ahead`, so no other
 	// key can be found, or the queue has a consumer that does not keep the order.
 	StreamState_STREAM_STATE_ORDER_BLOCKED StreamState = 10
+	// Many messages have failed in a row, so the queue's circuit breaker lets
+	// only one through after each pause.
+	StreamState_STREAM_STATE_BREAKER_OPEN StreamState = 11
 )
 
 // Enum value maps for StreamState.
@@ -185,6 +188,7 @@ var (
 		8:  "STREAM_STATE_PAUSED",
 		9:  "STREAM_STATE_ISOLATING",
 		10: "STREAM_STATE_ORDER_BLOCKED",
+		11: "STREAM_STATE_BREAKER_OPEN",
 	}
 	StreamState_value = map[string]int32{
 		"STREAM_STATE_UNSPECIFIED":     0,
@@ -198,6 +202,7 @@ var (
 		"STREAM_STATE_PAUSED":          8,
 		"STREAM_STATE_ISOLATING":       9,
 		"STREAM_STATE_ORDER_BLOCKED":   10,
+		"STREAM_STATE_BREAKER_OPEN":    11,
 	}
 )
 
@@ -3455,7 +3460,7 @@ const file_ackgate_v1_gateway_proto_rawDesc = "" +
 	"\x15REVOKE_REASON_EXPIRED\x10\x01\x12\x1d\n" +
 	"\x19REVOKE_REASON_BROKER_LOST\x10\x02\x12\x1c\n" +
 	"\x18REVOKE_REASON_CLAIM_LOST\x10\x03\x12\x1a\n" +
-	"\x16REVOKE_REASON_RELEASED\x10\x04*\xcb\x02\n" +
+	"\x16REVOKE_REASON_RELEASED\x10\x04*\xea\x02\n" +
 	"\vStreamState\x12\x1c\n" +
 	"\x18STREAM_STATE_UNSPECIFIED\x10\x00\x12\x18\n" +
 	"\x14STREAM_STATE_FLOWING\x10\x01\x12\x19\n" +
@@ -3468,7 +3473,8 @@ const file_ackgate_v1_gateway_proto_rawDesc = "" +
 	"\x13STREAM_STATE_PAUSED\x10\b\x12\x1a\n" +
 	"\x16STREAM_STATE_ISOLATING\x10\t\x12\x1e\n" +
 	"\x1aSTREAM_STATE_ORDER_BLOCKED\x10\n" +
-	"*\xa2\x01\n" +
+	"\x12\x1d\n" +
+	"\x19STREAM_STATE_BREAKER_OPEN\x10\v*\xa2\x01\n" +
 	"\n" +
 	"NackAction\x12\x1b\n" +
 	"\x17NACK_ACTION_UNSPECIFIED\x10\x00\x12\x15\n" +

@@ -38,6 +38,7 @@ class StreamState(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     STREAM_STATE_PAUSED: _ClassVar[StreamState]
     STREAM_STATE_ISOLATING: _ClassVar[StreamState]
     STREAM_STATE_ORDER_BLOCKED: _ClassVar[StreamState]
+    STREAM_STATE_BREAKER_OPEN: _ClassVar[StreamState]
 
 class NackAction(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
@@ -85,6 +86,7 @@ STREAM_STATE_AWAITING_CLIENT: StreamState
 STREAM_STATE_PAUSED: StreamState
 STREAM_STATE_ISOLATING: StreamState
 STREAM_STATE_ORDER_BLOCKED: StreamState
+STREAM_STATE_BREAKER_OPEN: StreamState
 NACK_ACTION_UNSPECIFIED: NackAction
 NACK_ACTION_RETRY: NackAction
 NACK_ACTION_REQUEUE: NackAction

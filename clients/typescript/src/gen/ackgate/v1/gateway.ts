@@ -89,6 +89,11 @@ export enum StreamState {
    * key can be found, or the queue has a consumer that does not keep the order.
    */
   ORDER_BLOCKED = 10,
+  /**
+   * BREAKER_OPEN - Many messages have failed in a row, so the queue's circuit breaker lets
+   * only one through after each pause.
+   */
+  BREAKER_OPEN = 11,
   UNRECOGNIZED = -1,
 }
 

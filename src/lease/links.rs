@@ -1,10 +1,31 @@
-//! The sessions that take messages from a reader. To each, the reader acts as the broker would: it
-//! numbers deliveries with tags, keeps to a consumer's window, and serves consumers in turn.
+//! The sessions that take messages from a reader or a dispatcher. To each, that acts as the broker
+//! would: it numbers deliveries with tags, keeps to a consumer's window, and serves consumers in turn.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Effect, LinkId, Position};
-use crate::lease::{ConsumerCommand, ConsumerId, Event, MessageMeta};
+use super::{BrokerAck, ConsumerCommand, ConsumerId, Event, MessageMeta, Republish};
+
+/// Numbers the messages in the order in which they were read.
+pub type Position = u64;
+
+/// Names one link: a session's stand-in for a channel to the broker.
+pub type LinkId = u64;
+
+/// What a session would otherwise ask of the broker.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum LinkRequest {
+    Settle(Vec<BrokerAck>),
+    Command(ConsumerCommand),
+    Count,
+    /// Answered once this link's earlier nacks are saved in the store, or at once while that is down.
+    Confirm,
+    /// The reader takes the message over, and confirms that at once.
+    Republish {
+        serial: u64,
+        tag: u64,
+        plan: Republish,
+    },
+}
 
 struct Link<M> {
     last_tag: u64,
@@ -51,11 +72,22 @@ impl<M: Clone> Links<M> {
         self.links.values().filter(|link| link.consumer.is_some()).count()
     }
 
+    /// How many messages the sessions hold, or have asked for.
+    pub fn demand(&self) -> usize {
+        let windows =
+            self.links.values().map(|it| it.unsettled.len() + it.consumer.map_or(0, |it| it.1));
+        windows.chain(self.fetches.values().map(|fetch| fetch.messages)).sum()
+    }
+
+    pub fn have_room(&self) -> bool {
+        !self.with_credit.is_empty() || !self.fetches.is_empty()
+    }
+
     pub fn attach(&mut self, id: LinkId) {
         let link =
             Link { last_tag: 0, unsettled: BTreeMap::new(), consumer: None, unsent: Vec::new() };
         self.links.insert(id, link);
-        // The reader has no standby consumers, so a session may replace its own at any time.
+        // There are no standby consumers, so a session may replace its own at any time.
         self.tell(id, Event::Opened { may_auto_delete: false, one_consumer: true });
     }
 
@@ -141,11 +173,8 @@ impl<M: Clone> Links<M> {
         self.with_events.extend(self.links.keys());
     }
 
-    pub fn flush(&mut self, effects: &mut Vec<Effect<M>>) {
-        for id in std::mem::take(&mut self.with_events) {
-            if let Some(link) = self.links.get_mut(&id) {
-                effects.push(Effect::Tell { link: id, events: std::mem::take(&mut link.unsent) });
-            }
-        }
+    pub fn flush(&mut self) -> impl Iterator<Item = (LinkId, Vec<Event<M>>)> {
+        let ids = std::mem::take(&mut self.with_events).into_iter();
+        ids.filter_map(|id| Some((id, std::mem::take(&mut self.links.get_mut(&id)?.unsent))))
     }
 }

@@ -1,4 +1,4 @@
-//! How many messages fit a session's share of memory, judging by the recent ones. A wrong guess
+//! How many messages fit a share of memory, judging by the recent ones. A wrong guess
 //! costs only speed, since what does not fit in memory goes to a temporary file.
 
 /// The largest of the last one to two times this many messages stands for the next.
@@ -8,7 +8,7 @@ const FIRST_WINDOW: usize = 64;
 /// Roughly what the gateway keeps about a message, wherever its body is.
 const BOOKKEEPING_BYTES: u64 = 1024;
 
-pub(in crate::lease::session) struct Sizes {
+pub(super) struct Sizes {
     pub budget_bytes: u64,
     largest: [u64; 2],
     seen: u32,
