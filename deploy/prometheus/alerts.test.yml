@@ -208,3 +208,17 @@ tests:
           - exp_labels: { queue: charge, severity: critical }
             exp_annotations:
               summary: "The broker does not take the follow-ups of charge."
+
+  - name: a breaker that stays open fires
+    interval: 1m
+    input_series:
+      - series: 'ackgate_breaker_open{queue="orders", instance="a"}'
+        values: 1 0 1 1
+    alert_rule_test:
+      - { eval_time: 2m, alertname: AckgateBreakerOpen, exp_alerts: [] }
+      - eval_time: 3m
+        alertname: AckgateBreakerOpen
+        exp_alerts:
+          - exp_labels: { queue: orders, severity: critical }
+            exp_annotations:
+              summary: "The circuit breaker of orders is open."

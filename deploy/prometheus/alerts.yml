@@ -93,3 +93,10 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "The broker does not take the follow-ups of {{ $labels.queue }}."
+
+      - alert: AckgateBreakerOpen
+        expr: max by (job, queue) (ackgate_breaker_open) > 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "The circuit breaker of {{ $labels.queue }} is open."

@@ -130,7 +130,6 @@ fn a_range_includes_its_ends_and_nothing_beyond() {
         ("defaults.max_attempts", "0", "1", "4294967295", "4294967296"),
         ("defaults.lease_duration", "999us", "1ms", "30days", "30days 1ms"),
         ("defaults.max_hold", "99ms", "100ms", "30days", "30days 1ms"),
-        ("defaults.rate_limit", "0/s", "1/h", "100000000/s", "100000001/s"),
         ("defaults.max_in_flight", "0", "1", "100000", "100001"),
         ("defaults.breaker_failures", "1", "2", "10000", "10001"),
         ("defaults.breaker_pause", "99ms", "100ms", "24h", "25h"),
@@ -180,6 +179,7 @@ fn a_bad_key_or_table_is_named() {
         ),
         ("defaults.rate_limit = 20", "defaults.rate_limit must be a whole number from 1 to"),
         ("defaults.rate_limit = '0.5/s'", "defaults.rate_limit must be a whole number from 1 to"),
+        ("defaults.rate_limit = '0/s'", "defaults.rate_limit must be a whole number from 1 to"),
         ("defaults.rate_burst = 5", "rate_burst does nothing without rate_limit"),
         (
             "queues.a.max_in_flight_per_key = 5",

@@ -10,11 +10,12 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from harness.api import ids
+from harness.api import OK, ids
 from harness.checks import assert_nothing_ahead
 from harness.process import LOOPBACK
 from harness.waiting import eventually
 from manual.pages import DOCS, GUIDES, blocks, shown_files
+from operating.support import Commands
 
 MIGRATING = DOCS / "migrating.md"
 
@@ -165,3 +166,18 @@ def test_the_settings_that_replace_container_factories(start_gateway, vhost):
     client = start_gateway(**tomllib.loads(settings)).client
 
     assert client.call("Lease", queue=vhost.declare("payments.eu")).max_attempts == 10
+
+
+@pytest.mark.parametrize("guide", ["rate-limit", "in-flight", "breaker", "fairness"])
+def test_the_settings_of_limits(start_gateway, vhost, guide):
+    for block in blocks(DOCS / f"guides/{guide}.md"):
+        if block.language == "toml":
+            settings = tomllib.loads(block.text)
+            [(pattern, own)] = settings["queues"].items()
+            gateway, queue = start_gateway(**settings), vhost.declare(pattern.replace("*", "x"))
+            vhost.fill(queue, 1)
+            assert gateway.client.ack(queue, gateway.client.lease_one(queue)) == [OK]
+
+            status = Commands("--gateway", gateway.address).queue(queue)
+            assert status["fair" if "fair_key" in own else "limits"]
+            vhost.channel.queue_delete(queue)

@@ -65,6 +65,7 @@ pub struct Dispatcher<M> {
     held: Held<M>,
     links: Links<M>,
     longest_wait: Duration,
+    caps_tenants: bool,
     /// The `Lost` that has stopped it.
     failure: Option<SessionEvent<M>>,
 }
@@ -76,6 +77,7 @@ impl<M: Clone> Dispatcher<M> {
             held: Held::new(Turns::new(policy.per_tenant()), Sources::new(budget_bytes)),
             links: Links::default(),
             longest_wait: policy.longest_unleased(timers),
+            caps_tenants: policy.per_tenant().is_some(),
             failure: None,
         }
     }
@@ -132,6 +134,8 @@ impl<M: Clone> Dispatcher<M> {
             if self.count_due().is_some_and(|due| due <= now) {
                 self.held.sources.count_all(&mut effects);
             }
+            // Under a cap, what is set aside could not have been handed out anyway.
+            self.held.sources.has_missed_some |= self.held.moving > 0 && !self.caps_tenants;
         }
         effects.extend(self.links.flush().map(|(link, events)| Effect::Tell { link, events }));
         effects
@@ -191,7 +195,7 @@ impl<M: Clone> Dispatcher<M> {
             }
             LinkRequest::Command(command) => {
                 links.command(link, command, held.sources.next_round_number());
-                held.sources.demand = held.sources.demand.max(links.demand());
+                held.sources.set_demand(links.demand());
             }
             LinkRequest::Count => {
                 let at_broker = held.sources.channels[0].count;

@@ -33,8 +33,11 @@ pub(super) struct Channel {
 pub(super) struct Sources {
     pub channels: [Channel; ASIDE_QUEUES + 1],
     pub sizes: Sizes,
-    /// The most that the sessions have wanted at once.
-    pub demand: usize,
+    /// What the sessions last wanted at once, and the most that they ever have.
+    demand: usize,
+    peak_demand: usize,
+    /// A message has been on its way to an aside queue during this round, so no count has it.
+    pub has_missed_some: bool,
     /// The number of the last round of counts, and how many of its answers are missing.
     round: (u64, usize),
     pub next_round: Time,
@@ -58,16 +61,17 @@ impl Sources {
     pub fn new(budget_bytes: u64) -> Self {
         let (channels, mut sizes) = (Default::default(), Sizes::default());
         sizes.budget_bytes = budget_bytes;
-        Self { channels, sizes, demand: 1, round: (0, 0), next_round: Time::ZERO, caught_up: 0 }
+        Self { channels, sizes, demand: 1, peak_demand: 1, has_missed_some: false, round: (0, 0), next_round: Time::ZERO, caught_up: 0 }
     }
 
     pub fn resize<M>(&mut self, effects: &mut Vec<Effect<M>>) {
-        let demand = self.demand.next_power_of_two();
-        let own = self.sizes.affordable((2 * demand).max(LOOK_AHEAD));
+        // The sessions keep their own demand within their shares of memory.
+        let demand = self.demand.max(self.sizes.affordable(self.peak_demand)).next_power_of_two();
+        let own = demand + self.sizes.affordable(demand.max(LOOK_AHEAD));
         for (source, channel) in self.channels.iter_mut().enumerate() {
-            let window = if source == 0 { own } else { demand.min(own.div_ceil(2)) }.min(1 << 15);
-            // What an earlier consumer brought does not count against the next, so it must leave first.
-            let widens = window > channel.window && channel.tags.unsettled() <= window / 2;
+            let window = if source == 0 { own } else { demand }.min(u16::MAX.into());
+            // What an earlier consumer brought does not count against the next, so it must not pile up.
+            let widens = window > channel.window && channel.tags.unsettled() < window;
             if (widens || window < channel.window) && !channel.is_resizing {
                 (channel.window, channel.is_resizing) = (window, true);
                 channel.consumer += 1;
@@ -81,6 +85,10 @@ impl Sources {
                 effects.push(Effect::Command(source, consume));
             }
         }
+    }
+
+    pub fn set_demand(&mut self, demand: usize) {
+        (self.demand, self.peak_demand) = (demand, self.peak_demand.max(demand));
     }
 
     pub fn resized(&mut self, source: Source) {
@@ -113,6 +121,7 @@ impl Sources {
     }
 
     pub fn count_all<M>(&mut self, effects: &mut Vec<Effect<M>>) {
+        self.has_missed_some = false;
         self.round = (self.next_round_number(), self.channels.len());
         effects.extend((0..self.channels.len()).map(Effect::Count));
     }
@@ -123,7 +132,7 @@ impl Sources {
         self.round.1 -= 1;
         let is_drained =
             |it: &Channel| it.is_full() || it.count.is_some_and(|count| count.ready == 0);
-        if !self.is_counting() && self.channels.iter().all(is_drained) {
+        if !self.is_counting() && !self.has_missed_some && self.channels.iter().all(is_drained) {
             self.caught_up = self.round.0;
         }
         !self.is_counting()

@@ -113,8 +113,9 @@ impl SharedLimits {
         now: u64,
     ) -> SyncReply {
         let known = self.holders.remove(&(request.issuer, queue));
-        let since =
-            known.filter(|it| it.waits(now) && !request.was_served).map_or(now, |it| it.since);
+        // A slot is used again without asking, which is a turn too.
+        let had_a_turn = |it: &Holder| request.was_served && it.held_by == Limit::MaxInFlight;
+        let since = known.filter(|it| it.waits(now) && !had_a_turn(it)).map_or(now, |it| it.since);
         let me = (since, (request.issuer, queue));
         // Each with whether it is ahead in the line.
         let rivals = |limit| {

@@ -25,7 +25,7 @@ pub struct Request {
     pub number: u64,
     /// The permits that its sessions wait for.
     pub waiting: u32,
-    /// It has handed something out since its last request, and so goes to the back of the line.
+    /// It has handed something out since its last request.
     pub was_served: bool,
     pub kept_tokens: u32,
     pub returned_tokens: u32,

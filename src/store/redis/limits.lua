@@ -155,7 +155,7 @@ end
 local tokens, slots, given_probes, held_by, wait = 0, 0, 0, NONE, 0
 if request then
   holders[me] = nil
-  local since = known and known.waits and request.was_served == 0 and known.since or now
+  local since = known and known.waits and (request.was_served == 0 or known.held_by ~= IN_FLIGHT) and known.since or now
   local rivals, ahead, busy = { {}, {}, {} }, { 0, 0, 0 }, 0
   for field, it in pairs(holders) do
     if it.waits and (it.held_by ~= BREAKER or it.queue == queue) then
