@@ -59,6 +59,14 @@ tests:
         values: 1+0x70
       - series: 'ackgate_streams{queue="stalled", instance="a", state="isolating"}'
         values: 0+0x70
+      - series: 'ackgate_queue_depth{queue="one-an-hour", instance="a"}'
+        values: 7+0x70
+      - series: 'ackgate_delivered_total{queue="one-an-hour", instance="a"}'
+        values: 50+0x70
+      - series: 'ackgate_limited{queue="one-an-hour", instance="a", limit="rate_limit"}'
+        values: 1+0x70
+      - series: 'ackgate_limited{queue="stalled", instance="a", limit="max_in_flight"}'
+        values: 1+0x70
     alert_rule_test:
       - { eval_time: 4m, alertname: AckgateQueueStalled, exp_alerts: [] }
       - eval_time: 10m

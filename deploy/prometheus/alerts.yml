@@ -18,11 +18,13 @@ groups:
 
       - alert: AckgateQueueStalled
         # A message that runs alone holds back the others on purpose. AckgateLeaseStuck watches it.
+        # A slow rate does so too, and an open breaker has an alert of its own.
         expr: |
           max by (job, queue) (ackgate_queue_depth) > 0
           and sum by (job, queue) (rate(ackgate_delivered_total[5m])) == 0
           unless max by (job, queue) (ackgate_queue_paused) == 1
           unless sum by (job, queue) (ackgate_streams{state="isolating"}) > 0
+          unless max by (job, queue) (ackgate_limited{limit=~"rate_limit|breaker"}) == 1
         for: 5m
         labels: { severity: critical }
         annotations:

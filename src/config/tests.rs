@@ -150,7 +150,8 @@ fn a_range_includes_its_ends_and_nothing_beyond() {
         for value in [below, above] {
             let said = error(&format!("{key} = '{value}'"), &[], &[]);
             assert!(said.starts_with(&format!("{key} must be")), "{said}");
-            assert!(said.ends_with(&format!("from {min} to {max}, not \"{value}\"")), "{said}");
+            let range = said.replace(", or \"none\"", "");
+            assert!(range.ends_with(&format!("from {min} to {max}, not \"{value}\"")), "{said}");
         }
     }
 }

@@ -251,6 +251,18 @@ def test_doctor_passes_the_least_quota_that_serves(
     assert_retries_and_dead_letters(vhost, queue, *holding(start().client, queue))
 
 
+def test_doctor_counts_the_aside_queues(vhost, limit, tmp_path):
+    [queue] = new_queues(vhost, 1)
+    settings = {"amqp_url": vhost.url(), "defaults": SETTINGS | {"fair_key": "routing_key"}}
+
+    limit("max-queues", 10, "vhost")
+    [fault] = broker_findings(tmp_path, queue, **settings)
+    assert "raise the limit on queues" in fault
+
+    limit("max-queues", 11, "vhost")
+    assert broker_findings(tmp_path, queue, **settings) == []
+
+
 @pytest.mark.full
 def test_a_nodes_own_limits(start_rabbitmq, start_gateway, tmp_path):
     """The channels and connections of Amazon MQ's smallest broker, and one consumer a channel."""

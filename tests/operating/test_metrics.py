@@ -145,11 +145,23 @@ def test_each_alert_passes_its_promtool_test_and_has_a_runbook_section():
         assert f"## {rule['alert']}\n" in (ROOT / "docs/runbook.md").read_text()
 
 
-def test_every_metric_that_is_named_exists_and_is_documented(orders, start_gateway):
-    gateway = start_gateway(defaults={"order_key": "queue"})
+@pytest.fixture
+def with_every_feature(vhost, start_gateway):
+    """Its queues are ordered, but for one that has limits and a tenant who waits."""
+    limited = {"order_key": "none", "fair_key": "routing_key"}
+    limited |= {"max_in_flight": 5, "breaker_failures": 5}
+    gateway = start_gateway(defaults={"order_key": "queue"}, queues={"limited": limited})
+    vhost.fill(vhost.declare("limited"), 3)
+    gateway.client.subscribe("limited", prefetch=1).take_one()
+    return gateway
+
+
+def test_every_metric_that_is_named_exists_and_is_documented(orders, with_every_feature):
+    gateway = with_every_feature
     gateway.client.subscribe(orders)
-    found = eventually(lambda: of_orders("queue_depth") in (seen := metrics(gateway)) and seen)
-    served = {name.partition("{")[0] for name in found}
+    waiting = 'ackgate_tenant_waiting{queue="limited",tenant="(other)"}'
+    await_metrics(gateway, {of_orders("queue_depth"): 0, waiting: 2})
+    served = {name.partition("{")[0] for name in metrics(gateway)}
 
     def named(file):
         return set(re.findall(r"ackgate_\w+", file.read_text()))
@@ -162,9 +174,9 @@ def test_every_metric_that_is_named_exists_and_is_documented(orders, start_gatew
 
 @pytest.mark.full
 def test_prometheus_scrapes_it_and_fills_every_grafana_panel(
-    vhost, start_gateway, own, new_directory
+    vhost, with_every_feature, own, new_directory
 ):
-    gateway = start_gateway(defaults={"order_key": "queue"})
+    gateway = with_every_feature
     queue, port = vhost.declare('a "quoted\\" näme'), free_port()
     arguments = ["--config.file=config.yml", f"--web.listen-address={LOOPBACK}:{port}"]
     prometheus = Process(

@@ -68,10 +68,6 @@ impl Simulation {
     /// A gateway takes a step for an ack. Only after the last may the message be removed.
     pub fn record_step(&mut self, id: LeaseId, action: &LeaseAction) {
         let lease = self.history.by_token[&id.token];
-        // A nack is remembered for `max_hold` only, which a freeze can outlast.
-        if self.now > self.history.leases[lease].changed_at + millis(5000) {
-            self.history.commits.extend(id.fingerprint.map(|it| (it.key, it.body, id.token)));
-        }
         if matches!(action, LeaseAction::Published | LeaseAction::Ack) {
             self.history.leases[lease].has_published = true;
             self.record_ack(lease);

@@ -277,7 +277,9 @@ impl Simulation {
             self.all_acks().any(|(it, _, token)| Some(*it) == key && *token != id.token);
         let wrong = match (&action, outcome) {
             (LeaseAction::Ack, Outcome::Ok | Outcome::Late) if after_nack => {
-                reliable && !acked_by_another && !self.was_acked(id)
+                // The store keeps a nack for `max_hold`, which a frozen gateway's ack can outlast.
+                let is_remembered = now < lease.changed_at + self.scenario.policy.max_hold;
+                reliable && is_remembered && !acked_by_another && !self.was_acked(id)
             }
             (LeaseAction::Ack, Outcome::Gone) => reliable && !lease.nacked,
             (LeaseAction::Ack, Outcome::Late) => {

@@ -14,7 +14,7 @@ use crate::{
         topology::{declare::durable, names, traits::trial_queue},
     },
     error::Error,
-    lease::{DeadLetterMode, Policy},
+    lease::{DeadLetterMode, Policy, fair::ASIDE_QUEUES},
 };
 
 /// The most queues that are declared to try the quota on queues.
@@ -176,6 +176,9 @@ fn own_queues(queue: &str, policy: &Policy) -> Vec<String> {
     let mut names: Vec<_> = delays.map(|delay| names::retry_queue(queue, *delay)).collect();
     names.sort();
     names.dedup();
+    if policy.sets_aside() {
+        names.extend((1..=ASIDE_QUEUES).map(|number| names::aside_queue(queue, number)));
+    }
     if !matches!(policy.dead_letter, DeadLetterMode::Exchange(_)) {
         names.push(names::dead_letter_queue(queue));
     }

@@ -61,7 +61,16 @@ impl Sources {
     pub fn new(budget_bytes: u64) -> Self {
         let (channels, mut sizes) = (Default::default(), Sizes::default());
         sizes.budget_bytes = budget_bytes;
-        Self { channels, sizes, demand: 1, peak_demand: 1, has_missed_some: false, round: (0, 0), next_round: Time::ZERO, caught_up: 0 }
+        Self {
+            channels,
+            sizes,
+            demand: 1,
+            peak_demand: 1,
+            has_missed_some: false,
+            round: (0, 0),
+            next_round: Time::ZERO,
+            caught_up: 0,
+        }
     }
 
     pub fn resize<M>(&mut self, effects: &mut Vec<Effect<M>>) {

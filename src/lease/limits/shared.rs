@@ -156,7 +156,10 @@ impl SharedLimits {
             let (level, counted) = self.bucket.unwrap_or((burst, now));
             let level =
                 (level + now.saturating_sub(counted) as f64 * rate + returned).min(burst + slack);
-            let part = (level as u32).saturating_sub(ahead).div_ceil(others - ahead + 1);
+            let unclaimed = (level as u32).saturating_sub(ahead);
+            // Without this, holders that ask one just after another would get less and less.
+            let earned = now.saturating_sub(since) as f64 * rate / f64::from(others + 1);
+            let part = unclaimed.div_ceil(others - ahead + 1).max(unclaimed.min(earned as u32));
             let until_more = (f64::from(ahead + part + 1) - level) / rate;
             lower(request.kept_tokens + part, Limit::RateLimit, until_more.ceil() as u64);
             let spare = if others == 0 { request.spare_tokens } else { 0 };

@@ -1,7 +1,7 @@
 //! The tokens, slots and probes that one replica has taken from the store. A permit needs one of
 //! each that applies. A token or a probe is used up by a hand-out, and a slot comes free again.
 
-use super::{Limits, Request, SyncReply};
+use super::{BURST_TIME, Limits, Request, SyncReply};
 
 #[derive(Default)]
 pub(super) struct Stock {
@@ -70,8 +70,14 @@ impl Stock {
     /// It keeps only what its recent use shows that it needs.
     pub fn send(&mut self, request: &mut Request, limits: &Limits) {
         request.was_served = self.handed_out > 0;
-        request.spare_tokens = 2 * std::mem::take(&mut self.handed_out).min(limits.burst);
-        request.kept_tokens = self.tokens.min(request.spare_tokens + request.waiting);
+        let recent = std::mem::take(&mut self.handed_out).min(limits.burst);
+        // The store's bucket refills while another limit holds this replica back, so tokens that
+        // were kept through such a wait would come on top of a whole burst.
+        if self.probes.is_none() {
+            let for_free_slots = limits.rate.map_or(0, |rate| rate.within(BURST_TIME));
+            request.spare_tokens = 2 * recent;
+            request.kept_tokens = self.tokens.min(2 * recent + request.waiting.min(for_free_slots));
+        }
         request.returned_tokens = self.tokens - request.kept_tokens;
         self.tokens = request.kept_tokens;
         request.returned_probes = self.probes.as_mut().map_or(0, std::mem::take);

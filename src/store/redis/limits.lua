@@ -186,7 +186,8 @@ if request then
     if stored.R then level, counted = unpack_from('>dI6', stored.R) end
     local slack = (others > 0 or (known and known.waits and known.held_by == RATE)) and rate * LATENESS or 0
     level = min(level + less(now, counted) * rate + request.returned_tokens, burst + slack)
-    local part = math.ceil(less(math.floor(level), ahead[RATE]) / (others - ahead[RATE] + 1))
+    local unclaimed, earned = less(math.floor(level), ahead[RATE]), math.floor(less(now, since) * rate / (others + 1))
+    local part = max(math.ceil(unclaimed / (others - ahead[RATE] + 1)), min(unclaimed, earned))
     lower(request.kept_tokens + part, RATE, math.ceil((ahead[RATE] + part + 1 - level) / rate))
     tokens = min(less(permits + (others == 0 and request.spare_tokens or 0), request.kept_tokens), part)
     call('HSET', group, 'R', pack('>dI6', level - tokens, now))
