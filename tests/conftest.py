@@ -6,7 +6,9 @@ from contextlib import ExitStack, suppress
 
 import pytest
 
-pytest.register_assert_rewrite("harness")
+# Folders share their support modules, so all are named before any is imported.
+SUPPORT = ("limits", "operating", "order", "production", "timers")
+pytest.register_assert_rewrite("harness", *(f"{folder}.support" for folder in SUPPORT))
 
 from harness.gateway import Gateway, merged  # noqa: E402
 from harness.plugin import SharedServersPlugin  # noqa: E402

@@ -57,8 +57,9 @@ async fn depth(gateway: &Gateway, queue: &str, has_dead_letters: bool) -> Result
 }
 
 impl Depth {
-    pub fn with_dispatchers(self, fair: Option<&FairStatus>) -> Self {
-        Self { ready: self.ready + fair.map_or(0, |fair| fair.read_ahead), ..self }
+    /// What waits in a dispatcher or in a session is as good as ready.
+    pub fn with_held_back(self, fair: Option<&FairStatus>, in_sessions: u64) -> Self {
+        Self { ready: self.ready + fair.map_or(0, |fair| fair.read_ahead) + in_sessions, ..self }
     }
 
     /// What waits in an ordered queue's reader is as good as ready, and the reader is no worker.

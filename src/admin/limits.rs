@@ -6,7 +6,7 @@ use super::Admin;
 use crate::{
     cluster::Question,
     error::Error,
-    gateway::{Gateway, Queue, fair, limiter},
+    gateway::{Gateway, Queue, SessionView, fair, limiter},
     lease::{
         Policy,
         limits::{Limits, Sync},
@@ -111,16 +111,36 @@ pub(super) fn tenants(
     FairStatus { read_ahead, set_aside: set_aside.iter().sum(), tenants }
 }
 
-/// The messages of a fair queue that no worker has, and that the broker does not count as its own.
-pub async fn held_for_fairness(gateway: &Gateway, queue: &str) -> Result<u64, Error> {
-    let question = Question::Status(GetStatusRequest { queue: queue.to_owned() });
-    let (own, (others, _), set_aside) = tokio::join!(
-        fair::own_status(gateway, Some(queue)),
-        gateway.cluster.ask_others(&question),
-        gateway.broker.count_set_aside(queue),
+/// This replica's part of each fair queue. A dispatcher counts what its sessions have read ahead as
+/// out, though no worker has that yet.
+pub(super) async fn own_tenants(
+    gateway: &Gateway,
+    only: Option<&str>,
+    sessions: &[SessionView],
+) -> BTreeMap<String, FairStatus> {
+    let mut queues = BTreeMap::from_iter(fair::own_status(gateway, only).await);
+    for session in sessions.iter().filter(|session| !session.held_back.is_empty()) {
+        let Some(status) = queues.get_mut(&session.queue) else { continue };
+        for tenant in &mut status.tenants {
+            let held_back = session.held_back.get(&tenant.key).copied().unwrap_or(0);
+            let moved = held_back.min(tenant.in_flight);
+            (tenant.waiting, tenant.in_flight) = (tenant.waiting + moved, tenant.in_flight - moved);
+        }
+    }
+    queues
+}
+
+/// The messages that wait for a limit or their turn, and that the broker does not count as ready.
+pub async fn held_back(gateway: &Gateway, queue: &Queue) -> Result<u64, Error> {
+    let question = Question::Status(GetStatusRequest { queue: queue.name.clone() });
+    let (own, (others, _)) = tokio::join!(
+        super::report(gateway, question.clone()),
+        gateway.cluster.ask_others(&question)
     );
-    let others =
-        others.into_iter().flat_map(|report| report.queues).filter_map(|status| status.fair);
-    let all = tenants(own.into_iter().map(|(_, part)| part).chain(others), &set_aside?);
-    Ok(all.read_ahead + all.set_aside)
+    let parts = others.into_iter().chain([own]).flat_map(|report| report.queues);
+    let read: u64 = parts.map(|it| it.held_back + it.fair.map_or(0, |fair| fair.read_ahead)).sum();
+    Ok(match queue.policy.sets_aside() {
+        true => read + gateway.broker.count_set_aside(&queue.name).await?.iter().sum::<u64>(),
+        false => read,
+    })
 }

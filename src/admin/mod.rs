@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 use tokio::sync::OwnedSemaphorePermit;
 
-pub use self::{dead_letters::Pages, limits::held_for_fairness, metrics::scrape, report::report};
+pub use self::{dead_letters::Pages, limits::held_back, metrics::scrape, report::report};
 use crate::{
     cluster::{Question, Report},
     error::Error,

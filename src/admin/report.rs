@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use super::limits;
 use crate::{
     cluster::{Question, Report},
-    gateway::{Gateway, SessionView, fair, order},
+    gateway::{Gateway, SessionView, order},
     proto::*,
 };
 
@@ -60,12 +61,17 @@ async fn report_queues(gateway: &Gateway, only: Option<&str>, report: &mut Repor
             queues.entry(name).or_default().rates = Some(meter.rates());
         }
     }
-    for session in gateway.sessions.inspect(only, 1, None).await {
+    let sessions = gateway.sessions.inspect(only, 1, None).await;
+    for (queue, status) in limits::own_tenants(gateway, only, &sessions).await {
+        queues.entry(queue).or_default().fair = Some(status);
+    }
+    for session in sessions {
         let status = queues.entry(session.queue.clone()).or_default();
         let oldest = session.oldest.first().map_or(0.0, |lease| lease.held_for.as_secs_f64());
         status.oldest_lease_seconds = status.oldest_lease_seconds.max(oldest);
         status.held += session.held as u64;
         status.detached += session.detached as u64;
+        status.held_back += session.held_back.values().sum::<u64>();
         status.consumer_count += 1;
         status.consumers.push(consumer(gateway, session));
     }
@@ -74,9 +80,6 @@ async fn report_queues(gateway: &Gateway, only: Option<&str>, report: &mut Repor
     }
     if let Some(status) = queues.get_mut(&gateway.timers.queue.name) {
         status.stall = gateway.timers.failure().unwrap_or_default();
-    }
-    for (queue, status) in fair::own_status(gateway, only).await {
-        queues.entry(queue).or_default().fair = Some(status);
     }
     report.queues.extend(queues.into_iter().map(|(queue, mut status)| {
         let flowing = |consumer: &Consumer| consumer.state() == StreamState::Flowing;

@@ -66,7 +66,8 @@ impl Admin {
             let depth = depth.map(|depth| depth.with_reader(status.order.as_ref()));
             let set_aside = depth.map(|depth| depth.set_aside).unwrap_or_default();
             status.fair = policy.is_fair().then(|| limits::tenants(tenants, &set_aside));
-            let depth = depth.map(|depth| depth.with_dispatchers(status.fair.as_ref()));
+            let depth =
+                depth.map(|depth| depth.with_held_back(status.fair.as_ref(), status.held_back));
             status.ready = depth.map(|depth| depth.ready);
             status.dead_lettered = depth.map(|depth| depth.dead_lettered);
             if let Some(queue) = only.as_ref().filter(|_| depth.is_some())
@@ -133,6 +134,7 @@ fn sum(parts: Vec<QueueStatus>) -> QueueStatus {
     for part in parts {
         all.held += part.held;
         all.detached += part.detached;
+        all.held_back += part.held_back;
         all.stall = all.stall.max(part.stall);
         all.oldest_lease_seconds = all.oldest_lease_seconds.max(part.oldest_lease_seconds);
         all.consumer_count += part.consumer_count;

@@ -136,8 +136,9 @@ impl Api {
         let mut counts = self.gateway.broker.get_queue(&queue.name, &queue.policy).await?;
         if queue.policy.is_ordered() {
             counts.ready += gateway::order::waiting(&self.gateway, &queue).await;
-        } else if queue.policy.is_fair() {
-            counts.ready += crate::admin::held_for_fairness(&self.gateway, &queue.name).await?;
+        }
+        if queue.policy.holds_back() {
+            counts.ready += crate::admin::held_back(&self.gateway, &queue).await?;
         }
         counts.retrying +=
             timers::count_notes(&self.gateway, &queue.name, NoteKind::Retrying).await;

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use toml::Table;
 
 use super::{Extras, Glob, error::Error, layers::Layers};
-use crate::lease::{DedupKey, OrderKey, Policy};
+use crate::lease::{DedupKey, OrderKey, Policy, limits::Rate};
 
 #[derive(Default)]
 pub struct Policies {
@@ -15,7 +15,12 @@ pub struct Policies {
     /// Kept here because no other part of a `Config` can gain a field.
     pub(super) extras: Extras,
     default_table: Table,
+    /// By name, the limits of each `limit_group`.
+    groups: BTreeMap<String, GroupLimits>,
 }
+
+/// `rate_limit`, `rate_burst` and `max_in_flight`.
+type GroupLimits = (Option<Rate>, Option<u32>, Option<u32>);
 
 /// One `[queues."glob"]`.
 struct Override {
@@ -44,13 +49,12 @@ impl Policies {
             let policy = read(&format!("queues.{name:?}"), &merge(&default_table, [&table]))?;
             overrides.push(Override { glob: Glob::new(&name), name, table, policy });
         }
-        let policies = Self { defaults, overrides, extras, default_table };
-        policies.check_limits()?;
-        Ok(policies)
+        let policies = Self { defaults, overrides, extras, default_table, groups: BTreeMap::new() };
+        Ok(Self { groups: policies.check_limits()?, ..policies })
     }
 
     /// Refuses limits that would silently do nothing, or that would depend on which queue asks.
-    fn check_limits(&self) -> Result<(), Error> {
+    fn check_limits(&self) -> Result<BTreeMap<String, GroupLimits>, Error> {
         let named = self
             .overrides
             .iter()
@@ -76,7 +80,7 @@ impl Policies {
         }
         match groups.values().any(|(_, shared)| matches!(shared, (None, _, None))) {
             true => Err(Error::Needs("limit_group", "rate_limit or max_in_flight")),
-            false => Ok(()),
+            false => Ok(groups.into_iter().map(|(name, (_, its))| (name.clone(), its)).collect()),
         }
     }
 
@@ -100,6 +104,10 @@ impl Policies {
                 Policy { retry, ..table.try_into().expect(checked) }
             }
         };
+        // Another pattern that matches this queue must not change what the whole group shares.
+        if let Some(shared) = policy.limit_group.as_ref().and_then(|name| self.groups.get(name)) {
+            (policy.rate_limit, policy.rate_burst, policy.max_in_flight) = *shared;
+        }
         policy.prefetch = policy.prefetch.min(policy.max_prefetch);
         policy.lease_duration = policy.lease_duration.min(policy.max_hold);
         if queue.ends_with(".dlq") {

@@ -303,3 +303,16 @@ fn an_error_never_shows_a_secret() {
         assert!(said.contains(named) && !said.contains("hunter2"), "{text}: {said}");
     }
 }
+
+#[test]
+fn a_pattern_that_overlaps_a_limit_group_does_not_change_its_limits() {
+    let text = "[queues.'s.*']\nlimit_group = 'g'\nrate_limit = '10/s'\n\
+                [queues.'*.vip']\nrate_limit = '100/s'\nmax_in_flight = 3";
+    let policies = load(text, &[], &[]).unwrap().policies;
+    let limits = |queue| {
+        let policy = policies.of(queue);
+        (policy.rate_limit.unwrap().count, policy.max_in_flight)
+    };
+
+    assert_eq!(["s.eu", "s.vip", "t.vip"].map(limits), [(10, None), (10, None), (100, Some(3))]);
+}

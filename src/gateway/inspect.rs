@@ -1,6 +1,6 @@
 //! What an operator sees of this replica's sessions.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use super::{Message, Queue};
 use crate::{
@@ -17,6 +17,8 @@ pub struct SessionView {
     pub detail: String,
     pub held: usize,
     pub detached: usize,
+    /// By tenant, the messages that it has read ahead. Empty unless the queue can hold them back.
+    pub held_back: BTreeMap<String, u64>,
     /// Oldest first.
     pub oldest: Vec<LeaseView>,
 }
@@ -61,6 +63,12 @@ pub(super) fn view(
         time_left: lease.time_left,
         is_detached: lease.is_detached,
     });
+    let mut held_back = BTreeMap::new();
+    if queue.policy.holds_back() {
+        for message in session.waiting() {
+            *held_back.entry(message.fair_key().to_owned()).or_default() += 1;
+        }
+    }
     let (state, detail) = session.state();
     SessionView {
         queue: queue.name.clone(),
@@ -73,6 +81,7 @@ pub(super) fn view(
         detail: detail.to_owned(),
         held: held.len(),
         detached: held.iter().filter(|lease| lease.is_detached).count(),
+        held_back,
         oldest: oldest.collect(),
     }
 }

@@ -7,7 +7,7 @@ use smart_default::SmartDefault;
 
 use super::{
     key::{DedupKey, OrderKey},
-    limits::Rate,
+    limits::{Limits, Rate},
 };
 use crate::values::{
     DAY, Invalid, SECOND, choice, count, duration, durations, from_text, optional_count, tagged,
@@ -199,6 +199,11 @@ impl Policy {
     /// Whether a flood leaves the queue for its aside queues.
     pub fn sets_aside(&self) -> bool {
         self.is_fair() && !self.is_ordered()
+    }
+
+    /// Whether a message that has been read can wait although a worker has room for it.
+    pub fn holds_back(&self) -> bool {
+        self.is_fair() || Limits::of(self).is_some()
     }
 
     pub fn per_tenant(&self) -> Option<u32> {

@@ -5,6 +5,7 @@ use crate::lease::{DedupKey, MessageEvent};
 
 static MISSING_KEY_LOG: LogLimit = LogLimit::new();
 static MISSING_ORDER_KEY_LOG: LogLimit = LogLimit::new();
+static MISSING_FAIR_KEY_LOG: LogLimit = LogLimit::new();
 static NOT_DETACHED_LOG: LogLimit = LogLimit::new();
 
 /// What every line about a message has. It never has the body.
@@ -48,6 +49,16 @@ pub fn log_message_event(event: MessageEvent, fields: MessageFields, dedup_key: 
         MessageEvent::Expired => log!(info, "the lease expired"),
         MessageEvent::Abandoned => log!(info, "abandoned by a dropped stream"),
         MessageEvent::DeadLettered(reason) => log!(warn, reason = reason.name(), "dead-lettered"),
+    }
+}
+
+pub fn log_missing_tenant(MessageFields { queue, message_id, .. }: &MessageFields) {
+    if MISSING_FAIR_KEY_LOG.allows(queue) {
+        tracing::warn!(
+            queue,
+            message_id,
+            "a message yields no fair_key, and all such count as one tenant"
+        );
     }
 }
 

@@ -8,7 +8,7 @@ mod metrics;
 
 pub use self::{
     log_limit::LogLimit,
-    message_log::{MessageFields, log_message_event},
+    message_log::{MessageFields, log_message_event, log_missing_tenant},
     meter::{Count, Meter},
     metrics::{Metrics, OTHER_QUEUES},
 };

@@ -1,7 +1,5 @@
 import pytest
 
-pytest.register_assert_rewrite("limits.support")
-
 
 @pytest.fixture
 def start(start_gateway):

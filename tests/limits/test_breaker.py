@@ -105,3 +105,26 @@ def test_an_operator_sees_and_closes_it(start, vhost, quorum_queue):
     assert ids(stream.drain(1)) == ["next"]
     assert "already closed" in commands(other)("close-breaker", quorum_queue)
     assert "no queue 'typo'" in commands(other).error_of("close-breaker", "typo")
+
+
+@pytest.mark.parametrize("fair_key", ["none", "routing_key"])
+def test_what_it_holds_back_counts_as_ready(start, vhost, quorum_queue, fair_key):
+    replicas = [start(breaker_failures=8, fair_key=fair_key) for _ in range(2)]
+    stream = replicas[0].client.subscribe(quorum_queue, prefetch=50)
+    vhost.fill(quorum_queue, [f"bad{number}" for number in range(8)])
+    trip(stream)
+
+    vhost.fill(quorum_queue, 30)
+
+    vhost.await_ready(quorum_queue, 0)
+    await_metrics(replicas[0], {'ackgate_queue_depth{queue="orders"}': 30})
+    assert replicas[1].client.call("GetQueue", queue=quorum_queue).ready == 30
+    status = commands(replicas[1]).queue(quorum_queue)
+    assert (status["ready"], status["held"]) == (30, 0)
+    if fair_key != "none":
+
+        def counts():
+            [tenant] = commands(replicas[1]).queue(quorum_queue)["fair"]["tenants"]
+            return tenant["waiting"], tenant["in_flight"]
+
+        eventually(lambda: counts() == (30, 0), "the failed ones to leave")

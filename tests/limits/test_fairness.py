@@ -163,3 +163,12 @@ def test_without_the_permissions_a_stream_is_told_why(start, vhost, quorum_queue
 
     with fails_with(StatusCode.PERMISSION_DENIED, "fair_key", "orders.retry.aside"):
         start({"amqp_url": url}, fair_key=BY_TENANT).client.subscribe(quorum_queue)
+
+
+def test_a_key_that_finds_no_tenant_is_logged(start, vhost, quorum_queue):
+    gateway = start(fair_key="header:Tenant")
+    publish(vhost, quorum_queue, "a", 1)
+
+    gateway.client.lease_one(quorum_queue)
+
+    gateway.await_log("yields no fair_key")

@@ -175,9 +175,10 @@ def test_the_settings_of_limits(start_gateway, vhost, guide):
             settings = tomllib.loads(block.text)
             [(pattern, own)] = settings["queues"].items()
             gateway, queue = start_gateway(**settings), vhost.declare(pattern.replace("*", "x"))
-            vhost.fill(queue, 1)
+            vhost.fill(queue, ["+".join(own)])
             assert gateway.client.ack(queue, gateway.client.lease_one(queue)) == [OK]
 
             status = Commands("--gateway", gateway.address).queue(queue)
             assert status["fair" if "fair_key" in own else "limits"]
+            gateway.stop()
             vhost.channel.queue_delete(queue)

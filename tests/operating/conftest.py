@@ -1,8 +1,6 @@
 import pytest
 
-pytest.register_assert_rewrite("operating.support")
-
-from operating.support import Commands  # noqa: E402
+from operating.support import Commands
 
 
 @pytest.fixture

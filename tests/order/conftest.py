@@ -1,9 +1,7 @@
 import pytest
 
-pytest.register_assert_rewrite("order.support")
-
-from harness.gateway import merged  # noqa: E402
-from operating.support import Commands  # noqa: E402
+from harness.gateway import merged
+from operating.support import Commands
 
 
 @pytest.fixture

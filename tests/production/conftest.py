@@ -3,8 +3,6 @@ import pytest
 from harness.certificates import Certificates
 from harness.proxy import Proxy
 
-pytest.register_assert_rewrite("production.support")
-
 
 @pytest.fixture
 def issuer(start_gateway):

@@ -48,20 +48,25 @@ def assert_new_message_is_next(vhost, queue, stream):
 
 def assert_finished(vhost, queue, client, stream=None):
     """Every copy leaves the queue and its retry queues, and none is handed out on the way."""
-    with stream or client.subscribe(queue) as stream:
 
-        def is_empty():
-            assert_new_message_is_next(vhost, queue, stream)
-            counts = client.call("GetQueue", queue=queue)
-            assert counts.dead_lettered == 0
-            # Only the management API counts the copies that the gateway still has unacked.
-            unacked = vhost.describe(queue).get("messages_unacknowledged", 0)
-            return counts.ready == counts.retrying == 0 and unacked <= 1
-
-        eventually(is_empty, f"{queue} to empty")
+    def is_empty(stream):
         assert_new_message_is_next(vhost, queue, stream)
-    eventually(lambda: vhost.consumers(queue) == 0, "the consumer to go")
-    assert vhost.ready(queue) == 0
+        counts = client.call("GetQueue", queue=queue)
+        assert counts.dead_lettered == 0
+        # Only the management API counts the copies that the gateway still has unacked.
+        unacked = vhost.describe(queue).get("messages_unacknowledged", 0)
+        return counts.ready == counts.retrying == 0 and unacked <= 1
+
+    def read_to_the_end(stream):
+        with stream:
+            eventually(lambda: is_empty(stream), f"{queue} to empty")
+            assert_new_message_is_next(vhost, queue, stream)
+        eventually(lambda: vhost.consumers(queue) == 0, "the consumer to go")
+        return vhost.ready(queue)
+
+    # No count has a copy that is on its way back from a retry queue, so one can come afterwards.
+    if read_to_the_end(stream or client.subscribe(queue)):
+        assert read_to_the_end(client.subscribe(queue)) == 0
 
 
 def await_unready(gateway):

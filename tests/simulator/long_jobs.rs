@@ -71,8 +71,10 @@ impl Simulation {
         let got = hand_out.checkpoint.clone().try_get_u64().unwrap_or(0);
         let was_saved_since = u128::from(saved) + seconds(1).as_nanos() > granted.as_nanos()
             && !self.scenario.has_no_faults();
+        // A late ack, between the claim and the loading of the checkpoint, deletes that.
+        let was_acked = self.history.acks.iter().any(|(key, ..)| *key == fingerprint.key);
         self.check(
-            got >= least || fingerprint.body != 0 || was_saved_since,
+            got >= least || fingerprint.body != 0 || was_saved_since || was_acked,
             "a checkpoint was lost",
         );
 

@@ -1,7 +1,5 @@
 import pytest
 
-pytest.register_assert_rewrite("timers.support")
-
 
 @pytest.fixture
 def start_detaching(start_gateway):

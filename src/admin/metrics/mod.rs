@@ -21,7 +21,7 @@ use super::{
 };
 use crate::{
     error::Error,
-    gateway::{Gateway, SessionView, fair, order, timers::count_notes},
+    gateway::{Gateway, SessionView, order, timers::count_notes},
     proto::{LimitStatus, OrderStatus},
     store::{NoteKind, ReadSchedule},
     telemetry::{Meter, OTHER_QUEUES, log_queue},
@@ -82,13 +82,18 @@ pub async fn scrape(gateway: &Gateway) -> Result<impl AsRef<[u8]> + Send + use<>
     let wanted = named.map(|(name, meter)| (name.clone(), meter.dead_letters() > 0));
     let mut depths = depths(gateway, wanted.collect()).await;
     let mut readers = BTreeMap::from_iter(order::own_status(gateway, None).await);
-    let mut dispatchers = BTreeMap::from_iter(fair::own_status(gateway, None).await);
+    let sessions = gateway.sessions.inspect(None, 1, None).await;
+    let mut dispatchers = limits::own_tenants(gateway, None, &sessions).await;
+    let mut held_back = BTreeMap::<_, u64>::new();
+    for session in &sessions {
+        *held_back.entry(&session.queue).or_default() += session.held_back.values().sum::<u64>();
+    }
     let scrapes = gateway.metrics.meters().into_iter().map(|(name, meter)| {
         let (depth, order) = (depths.remove(&name).and_then(Result::ok), readers.remove(&name));
         let set_aside = depth.map(|depth| depth.set_aside).unwrap_or_default();
         let fair = (gateway.config.policies.of(&name).is_fair())
             .then(|| limits::tenants(dispatchers.remove(&name), &set_aside));
-        let mut tenants = BTreeMap::new();
+        let (mut tenants, held_back) = (BTreeMap::new(), held_back.remove(&name).unwrap_or(0));
         for tenant in fair.iter().flat_map(|fair| &fair.tenants) {
             *tenants.entry(meter.tenant_label(&tenant.key, tenant.waiting)).or_default() +=
                 tenant.waiting;
@@ -97,8 +102,9 @@ pub async fn scrape(gateway: &Gateway) -> Result<impl AsRef<[u8]> + Send + use<>
             let scrape = QueueScrape {
                 meter,
                 sessions: Vec::new(),
-                depth: depth
-                    .map(|it| it.with_reader(order.as_ref()).with_dispatchers(fair.as_ref())),
+                depth: depth.map(|it| {
+                    it.with_reader(order.as_ref()).with_held_back(fair.as_ref(), held_back)
+                }),
                 oldest_detached: detached::longest_held(gateway, &name).await,
                 paused: gateway.cluster.is_paused(&name),
                 unpublished_follow_ups: count_notes(gateway, &name, NoteKind::Unpublished).await,
@@ -111,7 +117,7 @@ pub async fn scrape(gateway: &Gateway) -> Result<impl AsRef<[u8]> + Send + use<>
         }
     });
     let mut queues = BTreeMap::from_iter(join_all(scrapes.collect::<Vec<_>>()).await);
-    for session in gateway.sessions.inspect(None, 1, None).await {
+    for session in sessions {
         let label = if queues.contains_key(&session.queue) { &session.queue } else { OTHER_QUEUES };
         queues.entry(label.to_owned()).or_default().sessions.push(session);
     }

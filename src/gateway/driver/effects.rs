@@ -17,7 +17,7 @@ use crate::{
     },
     lease::{Effect, LeaseId, LeaseOutcome, POLL_LINGER, QueueCount, Time, order::LinkRequest},
     proto::{Notice, ResultBatch, StreamState, Subscribed, consume_response::Kind},
-    telemetry::{MessageFields, log_message_event},
+    telemetry::{MessageFields, log_message_event, log_missing_tenant},
 };
 
 impl Driver {
@@ -87,6 +87,9 @@ impl Driver {
                     attempt: message.attempt(),
                     client: options.as_ref().map_or("", |options| &options.client),
                 };
+                if queue.policy.is_fair() && message.meta.tenant == 0 {
+                    log_missing_tenant(&fields);
+                }
                 log_message_event(event, fields, &queue.policy.dedup_key)
             }
             for_the_stream => self.tell_subscriber(for_the_stream),

@@ -214,6 +214,12 @@ impl<M: Clone> Session<M> {
         self.leases.table.leases(now)
     }
 
+    /// The messages that it has read, and has not yet offered to a worker.
+    pub fn waiting(&self) -> impl Iterator<Item = &M> {
+        let table = &self.leases.table;
+        table.waiting.iter().filter_map(|serial| Some(&table.get(serial)?.message))
+    }
+
     /// How many leases and offers this worker has here.
     pub fn leases_of(&self, worker: WorkerId) -> u32 {
         self.leases.table.slots.of(worker).leases

@@ -35,12 +35,13 @@ pub(super) fn of<'a, M: Clone>(
         (StreamState::StoreDown, why)
     } else if cx.queue_paused {
         (StreamState::Paused, "an operator has paused this queue")
+    } else if stream.is_some_and(Stream::is_unresponsive) {
+        // It comes before the breaker, which cannot probe until the client has acted on this.
+        (StreamState::AwaitingClient, "leases keep expiring; send any request to resume")
     } else if limits.is_some_and(|it| it.breaker.is_open()) {
         let why = "the circuit breaker is open, since many messages failed in a row; one is tried \
                    after each breaker_pause";
         (StreamState::BreakerOpen, why)
-    } else if stream.is_some_and(Stream::is_unresponsive) {
-        (StreamState::AwaitingClient, "leases keep expiring; send any request to resume")
     } else if held_back_since.is_some_and(|since| since + NOTICE_DELAY <= now) {
         (StreamState::Isolating, "a message that may be killing workers runs alone at this one")
     } else if let Some(why) = leases.table.blocked_reason() {

@@ -153,9 +153,10 @@ impl HeldMessage {
         }
     }
 
-    /// For a message as it came from the broker.
+    /// Empty for a relayed message.
     pub fn fair_key(&self) -> &str {
         match &self.form {
+            Form::Amended(original, _) => original.fair_key(),
             Form::InMemory(received) => &received.fair_key,
             Form::InFile(spilled) => &spilled.fair_key,
             _ => "",
