@@ -285,3 +285,11 @@ def test_bad_times_and_names_are_refused(client):
     for names in ([], ["a\0b"], ["x" * 256]):
         with fails_with(StatusCode.INVALID_ARGUMENT, "message_ids"):
             cancel(client, "orders", *names)
+
+
+@pytest.mark.full
+def test_a_busy_gateway_declares_every_step_before_it_is_needed(vhost, quorum_queue, client):
+    client.publish(*(publication(quorum_queue, delay=3600) for _ in range(600)))
+
+    eventually(lambda: vhost.exists("ackgate.timers.retry.2s"), "the shortest step")
+    eventually(lambda: vhost.exists("ackgate.timers.retry.6h"), "the longest step")

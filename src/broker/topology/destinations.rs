@@ -101,10 +101,18 @@ impl Broker {
         declared
     }
 
-    /// Declares the dead-letter queue if it is missing. If that fails, the first copy tries again.
     pub async fn prepare_dead_letter_queue(&self, queue: &str) {
-        if let Err(Error::NotFound(_)) = self.count(&names::dead_letter_queue(queue)).await {
-            self.declare_missing_target(queue, Target::DeadLetterQueue).await.ok();
+        self.prepare_target(queue, Target::DeadLetterQueue).await
+    }
+
+    pub async fn prepare_retry_queue(&self, queue: &str, delay: Duration) {
+        self.prepare_target(queue, Target::Retry(delay)).await
+    }
+
+    /// Declares it if it is missing. If that fails, the first copy tries again.
+    async fn prepare_target(&self, queue: &str, target: Target<'_>) {
+        if let Err(Error::NotFound(_)) = self.count(&target.name(queue)).await {
+            self.declare_missing_target(queue, target).await.ok();
         }
     }
 

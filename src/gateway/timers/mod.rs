@@ -8,7 +8,13 @@ mod notes;
 mod reader;
 mod sweeper;
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use tokio::{
     sync::{Mutex, watch},
@@ -29,11 +35,14 @@ use crate::{
     broker::names,
     config::Config,
     error::Error,
-    lease::{DeadLetterMode, DedupKey, Policy, Scope},
+    lease::{DeadLetterMode, DedupKey, Policy, Scope, timers::steps},
 };
 
 /// After the broker has refused the timer queue, it is not asked again for this long.
 const REFUSED_FOR: Duration = Duration::from_secs(5);
+
+/// Once a replica has sent this many copies into the steps, it declares them all.
+const BUSY_AFTER: usize = 500;
 
 /// A little longer than the longest wait between two tries.
 const FAILURE_SHOWN: Duration = Duration::from_secs(35);
@@ -45,6 +54,7 @@ pub struct Timers {
     prepared: Mutex<Option<(Result<(), Error>, Instant)>>,
     /// The queue exists, so this replica reads it.
     in_use: watch::Sender<bool>,
+    copies_sent: AtomicUsize,
     announced: notes::Announced,
     last_failure: parking_lot::Mutex<Option<(String, Instant)>>,
 }
@@ -58,6 +68,7 @@ impl Timers {
             queue: Queue { scope: Scope::new(config.vhost(), &name), name, policy },
             prepared: Mutex::default(),
             in_use: watch::Sender::new(false),
+            copies_sent: AtomicUsize::new(0),
             announced: notes::Announced::default(),
             last_failure: None.into(),
         }
@@ -111,6 +122,20 @@ pub async fn prepare(gateway: &Gateway) -> Result<(), Error> {
         notes::announce(gateway, name).await.ok();
     }
     prepared.insert((result, Instant::now())).0.clone()
+}
+
+/// Copies into a new queue are confirmed only after a wait. With many messages, those would fill the
+/// reader's window, and make others late.
+fn declare_steps_if_busy(gateway: &Gateway, copies: usize) {
+    let before = gateway.timers.copies_sent.fetch_add(copies, Relaxed);
+    if (before..before + copies).contains(&BUSY_AFTER) {
+        let (broker, name) = (gateway.broker.clone(), gateway.timers.queue.name.clone());
+        gateway.lifecycle.spawn(async move {
+            for step in steps() {
+                broker.prepare_retry_queue(&name, step).await;
+            }
+        });
+    }
 }
 
 /// For a queue that is seen to have unpublished follow-ups, so that some replica sweeps it.

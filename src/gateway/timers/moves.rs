@@ -6,15 +6,16 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use futures::future::join_all;
 use prost::Message as _;
 
-use super::{Item, prepare};
+use super::{Item, declare_steps_if_busy, prepare};
 use crate::{
     broker::{Outgoing, Received, Sent, as_published, headers::cut_failure},
+    clock,
     error::Error,
     gateway::{Gateway, republisher::next_batch},
     lease::{
         DeadReason, Destination, MessageEvent, Republish, RepublishResult,
         stored::{Timer, timer::Kind},
-        timers::{Move, Moved},
+        timers::{Move, Moved, step_by_now},
     },
     telemetry::{LogLimit, MessageFields, log_message_event},
 };
@@ -112,13 +113,19 @@ async fn load(gateway: &Gateway, item: &Item) -> Result<Received, Error> {
 
 async fn copy_to_timers(gateway: &Gateway, batch: &[Placed<'_>]) -> Result<Vec<Moved>, Error> {
     prepare(gateway).await?;
+    declare_steps_if_busy(gateway, batch.len());
     let mut copies = Vec::with_capacity(batch.len());
     for (_, (to, item)) in batch {
         let mut message = load(gateway, item).await?;
         let plan = match to {
             Move::Wait { timer, plan } => {
                 message.timer = timer.as_ref().map(Timer::encode_to_vec).or(message.timer);
-                plan.clone()
+                let timer = message.timer.as_deref().and_then(|timer| Timer::decode(timer).ok());
+                let mut plan = plan.clone();
+                if let (Destination::Retry(step), Some(timer)) = (&mut plan.to, timer) {
+                    *step = step_by_now(*step, timer.due(), clock::since_1970());
+                }
+                plan
             }
             Move::DeadLetter(why) => dead_letter(&mut message, why),
             _ => unreachable!("the moves are grouped by where they go"),

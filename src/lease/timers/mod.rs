@@ -48,6 +48,12 @@ pub fn step_for(time_left: Duration) -> Duration {
     steps().rfind(|step| *step <= time_left + OVERSHOOT).unwrap_or_default()
 }
 
+/// A copy that has had to wait since its step was chosen takes a shorter one. One that is overdue
+/// is backing off, and keeps its step.
+pub fn step_by_now(chosen: Duration, due: Time, now: Time) -> Duration {
+    due.checked_sub(now).map_or(chosen, |time_left| chosen.min(step_for(time_left)))
+}
+
 /// Where a copy of a message goes.
 #[derive(Clone, Debug)]
 pub enum Move {
@@ -97,6 +103,14 @@ pub trait Io {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_copy_that_has_waited_takes_a_shorter_step() {
+        let [two, fifty, sixty] = [2, 50, 60].map(Duration::from_secs);
+        assert_eq!(step_by_now(sixty, sixty, Time::ZERO), sixty);
+        assert_eq!(step_by_now(sixty, sixty, two), fifty);
+        assert_eq!(step_by_now(two, fifty, sixty), two);
+    }
 
     #[test]
     fn a_wait_takes_few_steps_and_ends_on_time() {
