@@ -53,7 +53,8 @@ def outcomes(results: Iterable[gateway_pb2.LeaseResult]) -> list[int]:
 def publication(
     routing_key: str, body: bytes = b"", *, exchange: str = "", **properties: Any
 ) -> gateway_pb2.Publication:
-    times = {name: properties.pop(name) for name in ("delay", "deliver_at") if name in properties}
+    names = {"delay", "deliver_at"} & properties.keys()
+    times: dict[str, Any] = {name: properties.pop(name) for name in names}
     message = pb.AmqpMessage(body=body, **fields(properties))
     return gateway_pb2.Publication(
         exchange=exchange, routing_key=routing_key, message=message, **fields(times)

@@ -64,7 +64,7 @@ pub struct Channel {
     /// By tag: the delivery, and the consumer that it went to.
     pub unacked: BTreeMap<u64, (usize, Option<ConsumerId>)>,
     last_tag: u64,
-    pub to_broker: Wire,
+    pub send_to_broker: Wire,
     to_gateway: Wire,
 }
 
@@ -246,9 +246,13 @@ impl Simulation {
     }
 
     /// The step is taken when it reaches the broker, unless the channel has closed by then.
-    pub fn to_broker(&mut self, channel: usize, step: impl FnOnce(&mut Self, usize) + 'static) {
+    pub fn send_to_broker(
+        &mut self,
+        channel: usize,
+        step: impl FnOnce(&mut Self, usize) + 'static,
+    ) {
         let earliest = self.arrival_time();
-        let at = self.broker.channels[channel].to_broker.carry(earliest);
+        let at = self.broker.channels[channel].send_to_broker.carry(earliest);
         self.at(at, move |sim| {
             if !sim.broker.channels[channel].closed {
                 step(sim, channel);

@@ -111,7 +111,7 @@ impl Simulation {
         source: usize,
         step: impl FnOnce(&mut Self, usize) + 'static,
     ) {
-        self.to_broker(self.dispatchers[index].first_channel + source, step);
+        self.send_to_broker(self.dispatchers[index].first_channel + source, step);
     }
 
     fn carry_out_for_dispatcher(&mut self, index: usize, effect: Effect<usize>) {

@@ -207,7 +207,7 @@ impl Simulation {
 
     pub fn on_channel(&mut self, driver: usize, step: impl FnOnce(&mut Self, usize) + 'static) {
         self.check(self.drivers[driver].channel.is_some(), "promise 5: a dead channel was used");
-        self.to_broker(self.drivers[driver].channel.unwrap(), step);
+        self.send_to_broker(self.drivers[driver].channel.unwrap(), step);
     }
 
     fn carry_out(&mut self, driver: usize, effect: Effect<usize>) {

@@ -202,7 +202,7 @@ impl Simulation {
             return;
         }
         self.readers[index].starts_another = true;
-        let at = self.broker.channels[channel].to_broker.carry(self.now) + millis(5);
+        let at = self.broker.channels[channel].send_to_broker.carry(self.now) + millis(5);
         self.at(at, move |sim| {
             sim.readers[index].starts_another = false;
             let has_stopped = sim.gateways[gateway].dead || sim.gateways[gateway].draining;
@@ -229,7 +229,7 @@ impl Simulation {
     }
 
     fn on_broker(&mut self, index: usize, step: impl FnOnce(&mut Self, usize) + 'static) {
-        self.to_broker(self.readers[index].channel, step);
+        self.send_to_broker(self.readers[index].channel, step);
     }
 
     fn carry_out_for_reader(&mut self, index: usize, effect: Effect<usize>) {

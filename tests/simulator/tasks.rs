@@ -201,7 +201,10 @@ impl Simulation {
 
     fn survives(&mut self, task: usize, when: &str, step: &str) -> bool {
         let Task { gateway, name, .. } = self.tasks[task];
-        if self.scenario.crashes_in_tasks && !self.gateways[gateway].dead && self.fault_one_in(25) {
+        // Few acks come as far as that step.
+        let odds = if step == "record" { 3 } else { 25 };
+        if self.scenario.crashes_in_tasks && !self.gateways[gateway].dead && self.fault_one_in(odds)
+        {
             self.reach(format_args!("crash-{when}:{name}:{step}"));
             self.history.faults_end = self.history.faults_end.max(self.now + millis(1000));
             self.crash(gateway, millis(250));

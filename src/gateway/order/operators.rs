@@ -28,7 +28,7 @@ const READER_START_STEP: Duration = Duration::from_millis(50);
 
 /// Of each queue that this replica reads, or of that one alone.
 pub async fn own_status(gateway: &Gateway, only: Option<&str>) -> Vec<(String, OrderStatus)> {
-    let statuses = own_readers(gateway, only).into_iter().map(async |(queue, reader)| {
+    let statuses = own_readers(gateway, only).into_iter().map(|(queue, reader)| async move {
         let status = reader.visit(|reader, now| status(reader, now)).await?;
         Some((queue, OrderStatus { reader: gateway.cluster.me.name.clone(), ..status }))
     });
@@ -39,7 +39,7 @@ pub async fn own_status(gateway: &Gateway, only: Option<&str>) -> Vec<(String, O
 pub async fn own_tenants(gateway: &Gateway, only: Option<&str>) -> Vec<(String, FairStatus)> {
     let mut readers = own_readers(gateway, only);
     readers.retain(|(_, reader)| reader.queue.policy.is_fair());
-    let statuses = readers.into_iter().map(async |(queue, reader)| {
+    let statuses = readers.into_iter().map(|(queue, reader)| async move {
         let tenants = reader.visit(|reader, _| {
             reader.tenants(fair::MAX_TENANTS).into_iter().map(|it| fair::tenant(it, None)).collect()
         });

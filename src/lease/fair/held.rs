@@ -163,7 +163,7 @@ impl<M: Clone> Held<M> {
                 return self.settle(position, None);
             }
             RepublishResult::Unfit => {
-                drop(self.entries.entry(position).and_modify(|it| it.is_movable = false))
+                self.entries.entry(position).and_modify(|it| it.is_movable = false);
             }
             _ => self.cannot_move_until = now + MOVE_AGAIN_AFTER,
         }

@@ -156,10 +156,8 @@ impl Surplus {
         let Some(stale_before) = cx.now.checked_sub(longest_wait) else { return false };
         let keeps_isolated = has_backlog && demand.is_isolating;
         let is_stale = |Entry { arrived, meta, needs_a_place, .. }: &Entry<M>| {
-            *arrived <= stale_before
-                && !needs_a_place
-                && !meta.body_dropped
-                && !(meta.isolated && keeps_isolated)
+            let stays = *needs_a_place || meta.body_dropped || (meta.isolated && keeps_isolated);
+            *arrived <= stale_before && !stays
         };
 
         let is_stuck = table.waiting.ready.first().is_some_and(|first| is_stale(&table[*first]));
