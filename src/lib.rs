@@ -19,6 +19,7 @@ mod gateway;
 mod json;
 #[doc(hidden)]
 pub mod lease;
+mod metadata;
 pub mod proto;
 mod server;
 #[doc(hidden)]

@@ -7,7 +7,7 @@ from contextlib import ExitStack, suppress
 import pytest
 
 # Folders share their support modules, so all are named before any is imported.
-SUPPORT = ("limits", "operating", "order", "production", "timers")
+SUPPORT = ("limits", "operating", "order", "production", "timers", "transports")
 pytest.register_assert_rewrite("harness", *(f"{folder}.support" for folder in SUPPORT))
 
 from harness.gateway import Gateway, merged  # noqa: E402

@@ -12,7 +12,7 @@ const LAYERS: [&[&str]; 11] = [
     &["cluster"],
     &["broker", "store"],
     &["config", "telemetry"],
-    &["lease"],
+    &["lease", "metadata"],
     &["clock", "error", "json", "values"],
     &["proto"],
 ];

@@ -17,8 +17,9 @@ from harness.waiting import eventually
 from runner.follow_ups import Forwarder
 from runner.gauges import bytes_per_key, cpu_seconds, expect, resident_mib, stored_records
 from runner.order import OrderRun
-from runner.plan import STREAM, Case, FollowUpCase, OrderCase, Sample, ScheduledCase
+from runner.plan import STREAM, Case, FollowUpCase, OrderCase, PushCase, Sample, ScheduledCase
 from runner.publishing import numbered, publish_all
+from runner.push import measure_push
 from runner.scheduled import ScheduledRun
 from runner.workers import Worker
 
@@ -58,6 +59,8 @@ class Bench:
                 return self._measure_order(case, queue_type, redis)
             if isinstance(case, ScheduledCase):
                 return self._measure_scheduled(case, queue_type, redis)
+            if isinstance(case, PushCase):
+                return self._measure_push(case, queue_type, redis)
             if isinstance(case, FollowUpCase):
                 return self._measure_follow_ups(case, queue_type, redis)
             return self._measure(case, queue_type, redis) | {"key_bytes": bytes_per_key(redis)}
@@ -122,6 +125,17 @@ class Bench:
             expect(f"{case.name}: messages sent on", vhost.ready(next_queue), count)
         return sample
 
+    def _measure_push(self, case: PushCase, queue_type: str, redis: Redis) -> Sample:
+        queue = self._vhost.declare(f"bench-{next(self._serials)}", queue_type)
+        job = self._job(case, queue, redis, self._timed(case))
+        sample = measure_push(case, job, self._worker("rust"), redis)
+        self._check_and_delete_queues(case, queue, left=0)
+        return sample
+
+    def _job(self, case: Case, queue: str, redis: Redis, count: int) -> dict[str, Any]:
+        servers = {"amqp_url": self._vhost.url(), "redis_url": redis.url, "address": ""}
+        return asdict(case) | servers | {"queue": queue, "count": count, "timed": self._timed(case)}
+
     def _measure(self, case: Case, queue_type: str, redis: Redis) -> Sample:
         timed = self._timed(case)
         # With many streams, each must still have work when the clock stops.
@@ -131,14 +145,7 @@ class Bench:
         if case.fail_every and case.gateway:
             # A gateway that declares it would wait once, for longer than a run takes.
             self._vhost.declare(f"{queue}.retry.100ms", "quorum", retry_arguments(queue))
-        job = asdict(case) | {
-            "queue": queue,
-            "amqp_url": self._vhost.url(),
-            "redis_url": redis.url,
-            "address": "",
-            "count": count,
-            "timed": timed,
-        }
+        job = self._job(case, queue, redis, count)
         if not (case.publishes or case.rate):
             self._worker("rust").run(job | {"kind": "lapin-publish", "prefetch": 2000})
 

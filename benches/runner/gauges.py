@@ -20,11 +20,9 @@ def resident_mib(process: Process) -> float:
 
 
 def stored_records(redis: Redis) -> int:
-    """Counts the keys, after deleting those that a stopped gateway left about itself."""
+    """Counts the records. The other keys are about a queue or a replica."""
     client: Any = redis.client
-    for key in client.keys("*:replica*"):
-        client.delete(key)
-    return int(client.dbsize())
+    return int(client.dbsize()) - len({*client.keys("*:v1:*"), *client.keys("*:replica*")})
 
 
 def bytes_per_key(redis: Redis) -> float:

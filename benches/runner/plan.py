@@ -86,6 +86,11 @@ class FollowUpCase(Case):
     """Sends one message on for each that it acks. `kind` says how."""
 
 
+@dataclass(frozen=True)
+class PushCase(Case):
+    """The worker is an HTTP endpoint, with `prefetch` requests at once."""
+
+
 # A case, and a type of queue.
 Turn = tuple[Case, str]
 
@@ -116,6 +121,10 @@ def with_redis(name: str, language: str, share: float) -> Case:
 
 LAPIN = Case("lapin", "rust", "lapin")
 STREAM = Case("the stream", "rust", "stream", gateway=True, dedup=True)
+LEASE = replace(STREAM, name="Lease and Ack", kind="lease")
+JSON_LEASE = replace(LEASE, name="JSON", kind="json-lease")
+PUSH = PushCase("push", "rust", "push", gateway=True, dedup=True, share=0.5)
+HTTP_LOAD = PushCase("a load generator", "rust", "http-load")
 PYTHON = library("Python")
 PIKA = Case("pika", "python", "pika", share=0.4)
 LAPIN_PUBLISH = Case("lapin, confirms", "rust", "lapin-publish", publishes=True, prefetch=400)
@@ -172,11 +181,16 @@ ROWS = [
             ("java", "Java", "amqp-client"),
         ]
     ),
-    Row(
-        "lease",
-        "Lease and Ack, 100 a call",
-        replace(STREAM, name="Lease and Ack", kind="lease"),
-        STREAM,
+    Row("lease", "Lease and Ack, 100 a call", LEASE, STREAM),
+    Row("json", "JSON Lease and Ack, 100 a call", JSON_LEASE, replace(LEASE, name="gRPC")),
+    *(
+        Row(
+            "push",
+            f"Push, {concurrency} at once",
+            replace(PUSH, name=f"push, {concurrency}", prefetch=concurrency),
+            replace(HTTP_LOAD, prefetch=concurrency),
+        )
+        for concurrency in (16, 250)
     ),
     Row("publish", "Publish, 100 a call", PUBLISH, LAPIN_PUBLISH),
     Row("cpu", "Gateway CPU for each message", STREAM, STREAM, "cpu", "broker_cpu"),
@@ -295,7 +309,7 @@ ROWS = [
 GROUPS = list(dict.fromkeys(row.group for row in ROWS))
 ORDER_GROUPS = [group for group in GROUPS if group.startswith("order-")]
 # The other binary of `--against` may be a release that lacks what these need.
-NOT_COMPARED = [*ORDER_GROUPS, "scheduled", "follow-ups", "limits", "fairness"]
+NOT_COMPARED = [*ORDER_GROUPS, "scheduled", "follow-ups", "limits", "fairness", "json", "push"]
 
 
 def turns_of(rows: list[Row], only: str | None) -> list[Turn]:

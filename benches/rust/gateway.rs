@@ -19,7 +19,7 @@ use tonic::{Streaming, transport::Channel};
 
 use crate::{amqp, job::Job, tally::Tally};
 
-const PER_CALL: u16 = 100;
+pub const PER_CALL: u16 = 100;
 const STREAMS_PER_CONNECTION: usize = 10;
 /// The request ID of every ack, which tells its answer from a nack's.
 const ACK: u32 = 1;
@@ -116,7 +116,9 @@ impl Stream {
 }
 
 /// Runs the tasks together until one ends, which it does when it sees the last ack.
-async fn until_first(tasks: impl Iterator<Item = impl Future<Output = Result<()>>>) -> Result<()> {
+pub async fn until_first(
+    tasks: impl Iterator<Item = impl Future<Output = Result<()>>>,
+) -> Result<()> {
     let mut tasks: FuturesUnordered<_> = tasks.collect();
     tasks.next().await.context("there is nothing to run")?
 }

@@ -18,6 +18,9 @@ pub enum Kind {
     Stream,
     Lease,
     Publish,
+    JsonLease,
+    Push,
+    HttpLoad,
 }
 
 #[derive(Deserialize)]
@@ -25,6 +28,9 @@ pub struct Job {
     pub kind: Kind,
     pub amqp_url: String,
     pub address: String,
+    /// Where the worker listens for pushed messages.
+    #[serde(default)]
+    pub endpoint: String,
     pub queue: String,
     pub count: u64,
     /// The clock stops after this many acks.

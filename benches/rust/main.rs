@@ -4,6 +4,7 @@
 
 mod amqp;
 mod gateway;
+mod http;
 mod job;
 mod tally;
 
@@ -19,6 +20,9 @@ async fn run(job: &Job, tally: &Tally<'_>) -> anyhow::Result<()> {
         Kind::Stream => gateway::consume(job, tally).await,
         Kind::Lease => gateway::lease(job, tally).await,
         Kind::Publish => gateway::publish(job, tally).await,
+        Kind::JsonLease => http::lease(job, tally).await,
+        Kind::Push => http::serve(job, tally, false).await,
+        Kind::HttpLoad => http::serve(job, tally, true).await,
     }
 }
 

@@ -75,6 +75,6 @@ impl<'a> Tally<'a> {
 }
 
 /// Has the runner read the servers' CPU time and memory now.
-fn mark() {
+pub fn mark() {
     println!("{}", json!({ "mark": true }));
 }

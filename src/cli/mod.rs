@@ -1,12 +1,13 @@
 //! The `ackgate` command.
 
+mod consume;
 mod control;
 mod dlq;
 mod doctor;
 mod health;
 mod logs;
-mod messages;
 mod output;
+mod publish;
 mod scheduled;
 mod serve;
 mod target;
@@ -59,11 +60,11 @@ enum Command {
     /// See why a message is suppressed, or let it run again
     Key(control::Key),
     /// Publish a message, and wait for its confirm
-    Publish(messages::Publish),
+    Publish(publish::Publish),
     /// Count, list or cancel scheduled messages
     Scheduled(scheduled::Scheduled),
-    /// Print a queue's messages, and ack them
-    Consume(messages::Consume),
+    /// Run a command for each of a queue's messages, or print and ack them
+    Consume(consume::Consume),
     /// Check the settings, the broker, its permissions and the store
     Doctor(doctor::Doctor),
     /// Make a token, and print its [[clients]] entry

@@ -27,8 +27,8 @@ pub(super) enum Error {
     UnquotedName(String),
     #[error("{0} must be a table, written [{0}]")]
     NotATable(String),
-    #[error("each of clients must be written [[clients]]")]
-    ClientsNotAnArray,
+    #[error("each of {0} must be written [[{0}]]")]
+    NotAnArray(&'static str),
     #[error("each of queues must be written [queues.\"name\"]")]
     QueuesNotATable,
     /// `setting` is the key, with the flag or variable that set it.
@@ -43,6 +43,13 @@ pub(super) enum Error {
         .tables[1]
     )]
     UnequalGroup { group: String, tables: [String; 2] },
+    #[error("push[{0}].timeout must be shorter than its queue's max_hold")]
+    PushOutlastsLease(usize),
+    #[error(
+        "push[{0}].concurrency must be at least the max_in_flight of its queue's limit_group, \
+         which caps that queue's requests too"
+    )]
+    PushBelowGroupCap(usize),
     #[error("TLS needs both {0}.cert_file and {0}.key_file")]
     IncompleteTls(&'static str),
     #[error("a client certificate needs both {0}_cert_file and {0}_key_file")]

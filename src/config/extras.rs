@@ -4,11 +4,11 @@
 //! a new field would stop them compiling. New settings go here instead.
 
 use super::{
-    Config, Tls,
+    Config, Push, Tls,
     error::Error,
     files,
     layers::Layers,
-    lease_secrets,
+    lease_secrets, push,
     settings::{DEFAULT_SPILL_LIMIT, Settings},
 };
 
@@ -22,6 +22,8 @@ pub struct Extras {
     pub http_tls: Option<Tls>,
     /// The first signs lease IDs, and all are accepted. `None` stands for unsigned IDs.
     pub(crate) lease_secrets: Vec<Option<[u8; 32]>>,
+    pub(crate) allow_anonymous: bool,
+    pub(crate) push: Vec<Push>,
 }
 
 /// A client certificate and its key, as PEM text.
@@ -40,6 +42,8 @@ impl Default for Extras {
             redis_identity: None,
             http_tls: None,
             lease_secrets: Vec::new(),
+            allow_anonymous: false,
+            push: Vec::new(),
         }
     }
 }
@@ -64,6 +68,8 @@ impl Extras {
             redis_identity: files::identity(layers, "redis", redis_cert_file, redis_key_file)?,
             http_tls: files::tls(layers, "http_tls", &settings.http_tls)?,
             lease_secrets: lease_secrets::read(layers, settings)?,
+            allow_anonymous: settings.allow_anonymous,
+            push: push::read(layers, &settings.push)?,
         })
     }
 }

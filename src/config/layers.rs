@@ -16,6 +16,7 @@ use super::{
     Inputs,
     clients::ClientEntry,
     error::Error,
+    push::PushEntry,
     settings::{Settings, queue_keys, section_keys},
 };
 use crate::values::normalize;
@@ -55,7 +56,8 @@ impl Layers {
             }
             match key {
                 "queues" => table.get_mut(key).map_or(Ok(()), check_queues)?,
-                "clients" => table.get_mut(key).map_or(Ok(()), check_clients)?,
+                "clients" => check_array::<ClientEntry>(&mut table, key)?,
+                "push" => check_array::<PushEntry>(&mut table, key)?,
                 _ => layers.overlay(&mut table, "", key),
             }
         }
@@ -166,10 +168,13 @@ fn check_queues(queues: &mut Value) -> Result<(), Error> {
     Ok(())
 }
 
-fn check_clients(clients: &mut Value) -> Result<(), Error> {
-    let clients = clients.as_array_mut().ok_or(Error::ClientsNotAnArray)?;
-    for (index, client) in clients.iter_mut().enumerate() {
-        check_table(client, &format!("clients[{index}]"), serde_introspect::<ClientEntry>())?;
+/// For the tables written `[[key]]`, each of which is a `T`.
+fn check_array<T: DeserializeOwned>(table: &mut Table, key: &'static str) -> Result<(), Error> {
+    let Some(entries) = table.get_mut(key) else { return Ok(()) };
+    for (index, entry) in
+        entries.as_array_mut().ok_or(Error::NotAnArray(key))?.iter_mut().enumerate()
+    {
+        check_table(entry, &format!("{key}[{index}]"), serde_introspect::<T>())?;
     }
     Ok(())
 }

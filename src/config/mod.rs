@@ -9,6 +9,7 @@ mod extras;
 mod files;
 mod layers;
 mod lease_secrets;
+mod push;
 mod queues;
 mod settings;
 #[cfg(test)]
@@ -21,6 +22,7 @@ pub use clients::{Client, Glob, Route};
 pub use error::ConfigError;
 pub use extras::{Extras, Identity};
 pub use lapin::uri::AMQPUri;
+pub(crate) use push::Push;
 pub use queues::Policies;
 use serde::Deserialize;
 pub use settings::Limits;

@@ -50,7 +50,21 @@ impl Policies {
             overrides.push(Override { glob: Glob::new(&name), name, table, policy });
         }
         let policies = Self { defaults, overrides, extras, default_table, groups: BTreeMap::new() };
-        Ok(Self { groups: policies.check_limits()?, ..policies })
+        let policies = Self { groups: policies.check_limits()?, ..policies };
+        policies.check_push().map(|()| policies)
+    }
+
+    fn check_push(&self) -> Result<(), Error> {
+        for (index, push) in self.extras.push.iter().enumerate() {
+            let policy = self.written(&push.queue);
+            if push.timeout >= policy.max_hold {
+                return Err(Error::PushOutlastsLease(index));
+            } else if policy.limit_group.is_some() && policy.max_in_flight > Some(push.concurrency)
+            {
+                return Err(Error::PushBelowGroupCap(index));
+            }
+        }
+        Ok(())
     }
 
     /// Refuses limits that would silently do nothing, or that would depend on which queue asks.
@@ -58,9 +72,9 @@ impl Policies {
         let named = self
             .overrides
             .iter()
-            .map(|each| (format!("queues.{:?}", each.name), self.of(&each.name)));
+            .map(|each| (format!("queues.{:?}", each.name), self.written(&each.name)));
         let tables: Vec<_> =
-            named.chain([("defaults".to_owned(), self.defaults.clone().into())]).collect();
+            named.chain([("defaults".to_owned(), self.defaults.clone())]).collect();
         let any = |has: fn(&Policy) -> bool| tables.iter().any(|(_, policy)| has(policy));
         if any(|it| it.max_in_flight_per_key.is_some()) && !any(|it| it.per_tenant().is_some()) {
             return Err(Error::Needs("max_in_flight_per_key", "fair_key"));
@@ -90,8 +104,19 @@ impl Policies {
         overridden.chain([&self.defaults]).all(Policy::needs_the_store)
     }
 
-    /// Each setting comes from the most specific table that matches and has it.
     pub fn of(&self, queue: &str) -> Arc<Policy> {
+        let mut policy = self.written(queue);
+        // A cap on leases is what holds `concurrency` over all replicas.
+        if let Some(push) = self.extras.push.iter().find(|push| push.queue == queue) {
+            policy.has_own_cap = policy.max_in_flight.is_none();
+            policy.max_in_flight =
+                Some(push.concurrency.min(policy.max_in_flight.unwrap_or(u32::MAX)));
+        }
+        Arc::new(policy)
+    }
+
+    /// Each setting comes from the most specific table that matches and has it.
+    fn written(&self, queue: &str) -> Policy {
         let matching =
             Vec::from_iter(self.overrides.iter().filter(|each| each.glob.matches(queue)));
         let mut policy = match matching.as_slice() {
@@ -114,7 +139,7 @@ impl Policies {
             (policy.dedup_key, policy.order_key) = (DedupKey::None, OrderKey::None);
             policy.fair_key = OrderKey::None;
         }
-        Arc::new(policy)
+        policy
     }
 }
 

@@ -13,6 +13,7 @@ use super::{
     AMQPUri, DEFAULT_HTTP_LISTEN, DEFAULT_LISTEN, LogFormat, RedisUrl,
     clients::ClientEntry,
     lease_secrets::{self, Secrets},
+    push::PushEntry,
     urls::{amqp_urls, parse_amqp_url, redis_url},
 };
 use crate::{
@@ -100,6 +101,7 @@ pub(super) struct Settings {
     pub defaults: Table,
     pub queues: BTreeMap<String, Table>,
     pub clients: Vec<ClientEntry>,
+    pub push: Vec<PushEntry>,
 }
 
 #[derive(Default, Deserialize)]

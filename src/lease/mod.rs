@@ -12,6 +12,7 @@ pub mod limits;
 mod links;
 pub mod order;
 mod policy;
+pub mod push;
 mod record;
 mod request;
 mod routing;

@@ -90,6 +90,10 @@ pub struct Policy {
     #[serde(deserialize_with = "optional_count::<_, 1, 100_000>")]
     pub max_in_flight: Option<u32>,
 
+    /// `max_in_flight` is a push's `concurrency`, which the `limit_group` does not share.
+    #[serde(skip)]
+    pub has_own_cap: bool,
+
     #[serde(deserialize_with = "limit_group")]
     pub limit_group: Option<String>,
 

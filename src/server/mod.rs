@@ -1,9 +1,11 @@
-//! The transports: gRPC, HTTP, and requests from other replicas.
+//! The transports: gRPC, HTTP, push, and requests from other replicas.
 
 mod grpc;
 mod http;
 mod listener;
 mod peers;
+mod push;
+mod site;
 
 use std::{io::Write, pin::pin, time::Duration};
 
@@ -13,7 +15,7 @@ use tokio::{
 };
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
-pub(crate) use self::listener::tls;
+pub(crate) use self::{listener::tls, push::endpoints};
 use crate::{config::Config, gateway::Gateway, telemetry::log_queue};
 
 /// How long calls in progress, and clients that are slow to hang up, hold up a drained gateway.
@@ -33,6 +35,7 @@ pub async fn run(
     let mut shutdown = pin!(shutdown);
     config.listen = listeners.grpc.local_addr()?;
     let (grpc_tls, http_tls) = (tls::for_grpc(&config)?, tls::for_http(&config)?);
+    let endpoints = endpoints(&config)?;
     let stop = CancellationToken::new();
     let _running = stop.drop_guard_ref();
     let (gateway, inbox) = tokio::select! {
@@ -40,6 +43,9 @@ pub async fn run(
         () = &mut shutdown => return Ok(()),
     };
     gateway.lifecycle.spawn(peers::serve(gateway.clone(), inbox));
+    for endpoint in endpoints {
+        gateway.lifecycle.spawn(push::run(gateway.clone(), endpoint));
+    }
     let (grpc, http) = (gateway.config.listen, listeners.http.local_addr()?);
     // Standard output may be a full pipe that nobody reads.
     std::thread::spawn(move || {

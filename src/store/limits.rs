@@ -40,6 +40,7 @@ impl SyncLimits<'_> {
         put_millis(&mut packed, self.at.unwrap_or_default());
         put_millis(&mut packed, limits.kept_for());
         packed.put_u8(self.sync.closes_breaker.into());
+        packed.put_u8(limits.has_own_cap.into());
         packed.put_f64(limits.rate.map_or(0.0, |rate| rate.per_millisecond()));
         for count in
             [Some(limits.burst), limits.max_in_flight, limits.per_tenant, limits.breaker_failures]
@@ -117,7 +118,11 @@ impl Operation for SyncLimits<'_> {
         let request = self.sync.request.as_ref();
         let failures = request.iter().flat_map(|it| &it.failures).flat_map(|it| it.to_be_bytes());
         let mut call = LIMITS.key(store.scope_key(self.group, "limits"));
-        call.key(store.scope_key(self.group, "in-flight"));
+        let leases = match self.limits.has_own_cap {
+            true => &format!("in-flight:{:016x}", self.queue_number()),
+            false => "in-flight",
+        };
+        call.key(store.scope_key(self.group, leases));
         call.key(store.scope_key(self.group, &format!("places:{:016x}", self.queue_number())));
         call.arg(self.settings()).arg(request.map(pack_request).unwrap_or_default());
         call.arg(failures.collect::<Vec<_>>()).arg(pack_listings(&self.sync.listings));

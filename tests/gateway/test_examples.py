@@ -40,11 +40,11 @@ def readme_block(language, word):
     return block
 
 
-def test_the_readmes_grpcurl_commands_lease_and_ack(gateway, vhost):
-    script = readme_block("sh", "grpcurl")
-    assert script.count("localhost:50051") == script.count("grpcurl ")
+def test_the_readmes_curl_commands_lease_and_ack(gateway, vhost):
+    script = readme_block("sh", "curl")
+    assert script.count("localhost:50051") == script.count("://") == 1
     command = ["bash", "-eo", "pipefail", "-c", script.replace("localhost:50051", gateway.address)]
-    path = f"{tool('grpcurl').parent}{os.pathsep}{os.defpath}"
+    path = f"{tool('curl').parent}{os.pathsep}{os.defpath}"
 
     output = subprocess.check_output(
         command, env={"PATH": path}, text=True, timeout=2 * WAIT_TIMEOUT

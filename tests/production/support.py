@@ -1,10 +1,12 @@
 """Checks that several of these tests share."""
 
 import hashlib
+import re
 import socket
 import time
 import uuid
 from contextlib import closing, contextmanager
+from pathlib import Path
 
 import grpc
 
@@ -21,6 +23,11 @@ Status = grpc.StatusCode
 
 def bodies(deliveries):
     return [delivery.message.body.decode() for delivery in deliveries]
+
+
+MIB = 1 << 20
+# What docs/deployment.md states.
+BASE = 64 * MIB
 
 
 def client_entry(name, token, **rights):
@@ -98,3 +105,12 @@ def assert_accepted_up_to_binding(gateway):
         gateway.spawn().wait()
         assert "in use" in gateway.stderr
         assert "allow-anonymous" not in gateway.stderr.splitlines()[-1]
+
+
+def assert_within_bound(gateway, limit, body):
+    status = Path(f"/proc/{gateway.pid}/status").read_text()
+    peak, code = (int(re.search(rf"{key}:\s*(\d+)", status)[1]) << 10 for key in ("HWM", "RssFile"))
+    # A debug build's code is several times the size of a release's.
+    peak -= max(0, code - 16 * MIB)
+    print(f"peak resident memory: {peak // MIB} MiB")
+    assert peak < 1.5 * limit + BASE + body

@@ -3,8 +3,6 @@
 import hashlib
 import queue as queues
 import random
-import re
-from pathlib import Path
 
 import grpc
 import pytest
@@ -12,21 +10,11 @@ import pytest
 from harness.api import OK, REJECT, ids, pb
 from harness.client import fails_with
 from harness.waiting import eventually
-from production.support import LONG
+from production.support import LONG, MIB, assert_within_bound
 
-MIB = 1 << 20
-# What docs/deployment.md states.
-BASE = 64 * MIB
 LARGE_RESPONSES = {"grpc.max_receive_message_length": 32 * MIB}
 
 pytestmark = pytest.mark.xdist_group("memory")
-
-
-def assert_within_bound(gateway, limit, body):
-    status = Path(f"/proc/{gateway.pid}/status").read_text()
-    peak = int(re.search(r"VmHWM:\s*(\d+) kB", status)[1]) << 10
-    print(f"peak resident memory: {peak // MIB} MiB")
-    assert peak < 1.5 * limit + BASE + body
 
 
 def subscribe_without_reading(gateway, queue, **options):

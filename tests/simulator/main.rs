@@ -16,6 +16,7 @@ mod long_jobs;
 mod order;
 mod outgoing;
 mod progress;
+mod push;
 mod readers;
 mod safety;
 mod scenario;

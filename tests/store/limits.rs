@@ -61,6 +61,7 @@ async fn it_answers_as_the_rules_do(records: Records) {
             rate: (round & 1 > 0).then_some(Rate { count: 23, period: Duration::from_secs(1) }),
             burst: 3,
             max_in_flight: (round & 2 > 0).then_some(12),
+            has_own_cap: round % 3 == 0,
             per_tenant: (round & 4 > 0).then_some(2),
             breaker_failures: (round & 8 > 0).then_some(3),
             breaker_pause: Duration::from_millis(400),

@@ -3,13 +3,17 @@
 use std::net::SocketAddr;
 
 use super::{Finding, fault, warning};
-use crate::{config::Config, server::tls};
+use crate::{
+    config::Config,
+    server::{endpoints, tls},
+};
 
 pub(super) fn check_config(config: &Config) -> Vec<Finding> {
     let mut findings = Vec::new();
     for why in [tls::for_grpc(config), tls::for_http(config)].into_iter().filter_map(Result::err) {
         findings.push(fault(why, "name a PEM certificate, its own key, and a PEM authority"));
     }
+    findings.extend(endpoints(config).err().map(|why| fault(why, "correct that [[push]] table")));
     for name in &config.unknown_variables {
         findings
             .push(warning(format!("{name} is no setting, and is ignored"), "check its spelling"));

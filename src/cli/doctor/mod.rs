@@ -53,7 +53,10 @@ impl Doctor {
                 for finding in check_config(&config) {
                     findings.add("config", finding)?;
                 }
-                check_broker(&config, &self.queues, &mut findings).await?;
+                let pushed = config.extras().push.iter().map(|push| &push.queue);
+                let pushed = pushed.filter(|queue| !self.queues.contains(queue));
+                let queues: Vec<_> = self.queues.iter().chain(pushed).cloned().collect();
+                check_broker(&config, &queues, &mut findings).await?;
                 check_store(&config, &mut findings).await?;
             }
         }

@@ -41,6 +41,8 @@ pub struct Limits {
     pub rate: Option<Rate>,
     pub burst: u32,
     pub max_in_flight: Option<u32>,
+    /// `max_in_flight` counts this queue alone, and not its whole group.
+    pub has_own_cap: bool,
     pub per_tenant: Option<u32>,
     pub breaker_failures: Option<u32>,
     pub breaker_pause: Duration,
@@ -70,6 +72,7 @@ impl Limits {
                 .or(policy.rate_limit.map(|it| it.within(BURST_TIME)))
                 .unwrap_or(0),
             max_in_flight: policy.max_in_flight,
+            has_own_cap: policy.has_own_cap,
             per_tenant: policy.per_tenant(),
             breaker_failures: policy.breaker_failures,
             breaker_pause: policy.breaker_pause,

@@ -20,6 +20,9 @@ const SOONEST: u64 = 20;
 const USUAL: u64 = 100;
 const LATEST: u64 = 1000;
 
+/// What one cap counts: that queue, or with `None`, the whole group.
+type Pool = Option<u64>;
+
 #[derive(Clone, Debug, Default)]
 pub struct SharedLimits {
     /// The tokens, and when they were counted.
@@ -27,7 +30,7 @@ pub struct SharedLimits {
     /// By issuer and queue.
     holders: BTreeMap<(u64, u64), Holder>,
     /// When each listed lease ends.
-    leases: BTreeMap<LeaseName, u64>,
+    leases: BTreeMap<Pool, BTreeMap<LeaseName, u64>>,
     queues: BTreeMap<u64, (Breaker, Tenants)>,
 }
 
@@ -65,8 +68,9 @@ impl SharedLimits {
             .iter()
             .map(|listing| limits.per_tenant.is_some_and(|most| tenants.apply(listing, most, now)));
         let placed = placed.collect();
+        let pool = limits.has_own_cap.then_some(queue);
         if limits.max_in_flight.is_some() {
-            self.list(queue, sync, now);
+            self.list(queue, pool, sync, now);
         }
         let reply = match &sync.request {
             Some(request) => self.share(queue, limits, request, &mut breaker, now),
@@ -77,30 +81,37 @@ impl SharedLimits {
             }
         };
         let reply =
-            SyncReply { placed, in_flight: self.taken(), breaker: breaker.view(now), ..reply };
+            SyncReply { placed, in_flight: self.taken(pool), breaker: breaker.view(now), ..reply };
         self.queues.insert(queue, (breaker, tenants));
         reply
     }
 
-    fn list(&mut self, queue: u64, sync: &Sync, now: u64) {
-        self.leases.retain(|_, until| now < *until);
+    fn list(&mut self, queue: u64, pool: Pool, sync: &Sync, now: u64) {
+        let leases = self.leases.entry(pool).or_default();
+        leases.retain(|_, until| now < *until);
         for listing in &sync.listings {
             let (name, until) = (listing.name, now + listing.ttl.as_millis() as u64);
             let is_alive =
                 self.holders.get(&(name.0, queue)).is_some_and(|it| now < it.valid_until);
-            match (listing.step, self.leases.get(&name)) {
-                (Step::End, _) => drop(self.leases.remove(&name)),
-                (Step::Extend, Some(listed)) => drop(self.leases.insert(name, until.max(*listed))),
+            match (listing.step, leases.get(&name)) {
+                (Step::End, _) => drop(leases.remove(&name)),
+                (Step::Extend, Some(listed)) => drop(leases.insert(name, until.max(*listed))),
                 // An issuer that is alive counts its young leases itself.
                 (Step::Extend, None) if is_alive => {}
-                (Step::Extend | Step::Lease, _) => drop(self.leases.insert(name, until)),
+                (Step::Extend | Step::Lease, _) => drop(leases.insert(name, until)),
                 (Step::Ask | Step::Queue | Step::Keep, _) => {}
             }
         }
     }
 
-    fn taken(&self) -> u32 {
-        self.leases.len() as u32 + self.holders.values().map(|holder| holder.slots).sum::<u32>()
+    fn holders_in(&self, pool: Pool) -> impl Iterator<Item = &Holder> {
+        let shares = move |queue: u64| pool.is_none_or(|own| own == queue);
+        self.holders.iter().filter(move |((_, queue), _)| shares(*queue)).map(|(_, holder)| holder)
+    }
+
+    fn taken(&self, pool: Pool) -> u32 {
+        let listed = self.leases.get(&pool).map_or(0, BTreeMap::len) as u32;
+        listed + self.holders_in(pool).map(|holder| holder.slots).sum::<u32>()
     }
 
     /// Each limit in turn lowers the number of permits, and only that many are taken from any.
@@ -116,13 +127,13 @@ impl SharedLimits {
         // A slot is used again without asking, which is a turn too.
         let had_a_turn = |it: &Holder| request.was_served && it.held_by == Limit::MaxInFlight;
         let since = known.filter(|it| it.waits(now) && !had_a_turn(it)).map_or(now, |it| it.since);
-        let me = (since, (request.issuer, queue));
+        let (me, pool) = ((since, (request.issuer, queue)), limits.has_own_cap.then_some(queue));
         // Each with whether it is ahead in the line.
         let rivals = |limit| {
+            let is_shared =
+                limit == Limit::RateLimit || (limit == Limit::MaxInFlight && pool.is_none());
             let waiting = self.holders.iter().filter(move |(key, holder)| {
-                holder.waits(now)
-                    && holder.held_by == limit
-                    && (limit != Limit::Breaker || key.1 == queue)
+                holder.waits(now) && holder.held_by == limit && (is_shared || key.1 == queue)
             });
             waiting.map(move |(key, holder)| (*holder, (holder.since, *key) < me))
         };
@@ -140,8 +151,8 @@ impl SharedLimits {
             lower(breaker.probes.saturating_sub(ahead(Limit::Breaker)), Limit::Breaker, pause_left);
         }
         let most_slots = limits.max_in_flight.map_or(0, |cap| {
-            let most =
-                most_slots(cap, self.taken(), request, rivals(Limit::MaxInFlight), self.busy(now));
+            let (taken, busy) = (self.taken(pool), self.busy(pool, now));
+            let most = most_slots(cap, taken, request, rivals(Limit::MaxInFlight), busy);
             let backed_off = (now.saturating_sub(since) / 10).min(TURN_KEPT);
             lower(most.saturating_sub(request.slots_in_use), Limit::MaxInFlight, backed_off);
             most
@@ -192,11 +203,11 @@ impl SharedLimits {
     }
 
     /// The holders that have slots, or wait for one.
-    fn busy(&self, now: u64) -> u32 {
+    fn busy(&self, pool: Pool, now: u64) -> u32 {
         let is_busy = |it: &&Holder| {
             now < it.valid_until && (it.slots + it.listed > 0 || it.held_by == Limit::MaxInFlight)
         };
-        self.holders.values().filter(is_busy).count() as u32
+        self.holders_in(pool).filter(is_busy).count() as u32
     }
 }
 

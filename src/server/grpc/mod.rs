@@ -1,8 +1,10 @@
-//! The gRPC server.
+//! The gRPC port, which also takes unary calls in the Connect protocol.
 
 mod admin;
 mod auth;
+mod connect;
 mod consume;
+mod http1;
 mod inbound;
 mod responses;
 mod service;
@@ -11,12 +13,19 @@ mod status;
 use std::{sync::Arc, time::Duration};
 
 use anyhow::Context;
+use futures::{FutureExt, StreamExt, future::ready};
 use tokio::net::TcpListener;
 use tokio_rustls::TlsAcceptor;
-use tonic::{service::interceptor::InterceptedService, transport::Server};
+use tonic::{
+    service::{Routes, interceptor::InterceptedService},
+    transport::Server,
+};
 use tonic_health::{ServingStatus, server::HealthReporter};
+use tower::ServiceBuilder;
 
-use self::{auth::AuthInterceptor, inbound::Inbound, service::Service};
+use self::{
+    auth::AuthInterceptor, connect::Connect, http1::Http1, inbound::Inbound, service::Service,
+};
 use crate::{
     gateway::Gateway,
     proto::{
@@ -51,6 +60,27 @@ pub async fn serve(
     let service = GatewayServiceServer::new(Service(gateway.clone()))
         .max_decoding_message_size(gateway.config.max_request_size as usize);
     let admin = AdminServiceServer::new(admin::Service(gateway.clone()));
+    let routes = Routes::new(health)
+        .add_service(reflection().build_v1()?)
+        .add_service(reflection().build_v1alpha()?)
+        .add_service(InterceptedService::new(admin, AuthInterceptor(gateway.clone())))
+        .add_service(InterceptedService::new(service, AuthInterceptor(gateway.clone())));
+    let grpc = ServiceBuilder::new()
+        .layer(inbound)
+        .map_response(responses::use_encoded)
+        .service(routes.prepare());
+    let service = Connect::new(&gateway.config)?.around(grpc);
+
+    let http1 = Http1::default();
+    let connections = connections.filter_map(|socket| {
+        ready(match socket {
+            Ok(socket) if !socket.is_http2() => {
+                gateway.lifecycle.spawn(http1.serve(socket, service.clone()));
+                None
+            }
+            other => Some(other),
+        })
+    });
     let limits = gateway.config.limits;
     Server::builder()
         .http2_keepalive_interval(Some(KEEPALIVE))
@@ -58,16 +88,11 @@ pub async fn serve(
         .initial_connection_window_size(inbound::WINDOW_BYTES)
         // The gateway's own limits refuse quickly, where this one would make calls queue.
         .max_concurrent_streams(limits.streams + limits.polls + limits.requests + 1000)
-        .layer(inbound)
-        .layer(tower::util::MapResponseLayer::new(responses::use_encoded))
-        .add_service(health)
-        .add_service(reflection().build_v1()?)
-        .add_service(reflection().build_v1alpha()?)
-        .add_service(InterceptedService::new(admin, AuthInterceptor(gateway.clone())))
-        .add_service(InterceptedService::new(service, AuthInterceptor(gateway)))
-        .serve_with_incoming_shutdown(connections, stop)
+        .serve_with_incoming_shutdown(service.clone(), connections, stop.map(|()| http1.stop()))
         .await
-        .context("the gRPC server failed")
+        .context("the gRPC server failed")?;
+    http1.closed().await;
+    Ok(())
 }
 
 async fn report_health(gateway: Arc<Gateway>, reporter: HealthReporter) {

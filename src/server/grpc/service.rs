@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tonic::{Request, Response, Status, Streaming};
 
-use super::{auth, consume, responses::Encoded};
+use super::{auth, connect::LargestAnswer, consume, responses::Encoded};
 use crate::{
     api::{Api, LeaseAnswer},
     error::Error,
@@ -47,6 +47,9 @@ impl GatewayService for Service {
     }
 
     async fn lease(&self, request: Request<LeaseRequest>) -> Reply<LeaseResponse> {
+        if let Some(largest) = request.extensions().get::<LargestAnswer>() {
+            largest.check(request.get_ref().max_response_bytes)?;
+        }
         let (api, request) = self.api(request);
         let LeaseAnswer { response, deliveries, leased } = api.lease(request).await?;
         let encoded = Encoded::lease(self.0.memory.messages.clone(), &response, deliveries, leased);

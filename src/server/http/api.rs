@@ -1,16 +1,15 @@
 //! The dashboard's own calls: those of `AdminService` that it needs, as JSON.
 
-use std::{convert::Infallible, net::IpAddr, sync::Arc};
+use std::{convert::Infallible, sync::Arc};
 
 use axum::{
     Json, Router,
     body::Body,
     extract::FromRequestParts,
     http::{
-        HeaderMap, StatusCode,
-        header::{AUTHORIZATION, CONTENT_TYPE, HOST, ORIGIN},
+        StatusCode,
+        header::{AUTHORIZATION, CONTENT_TYPE},
         request::Parts,
-        uri::Authority,
     },
     response::{IntoResponse, Response},
     routing::post,
@@ -26,6 +25,7 @@ use crate::{
     gateway::Gateway,
     json::word,
     proto::{CancelOutcome, CancelScheduledRequest},
+    server::site,
 };
 
 /// Each is a POST of JSON, which a browser sends to another origin only if that agrees.
@@ -91,8 +91,10 @@ impl FromRequestParts<Arc<Gateway>> for Authenticated {
         let caller = Caller::authenticate(&gateway.config, token)
             .map_err(|why| ask_for_token(Error::Denied(why.to_string())))?;
         if caller.0.is_none() {
-            let has_tls = gateway.config.extras().http_tls.is_some();
-            check_site(&parts.headers, has_tls).map_err(Error::into_response)?;
+            let name_refusal = gateway.config.extras().http_tls.is_none().then_some(
+                "with no [[clients]] configured, open the dashboard by IP address or as localhost",
+            );
+            site::check(parts, name_refusal).map_err(Error::into_response)?;
         }
         Ok(Self(gateway.clone(), caller))
     }
@@ -102,30 +104,6 @@ fn ask_for_token(error: Error) -> Response {
     match error {
         Error::Denied(why) => (StatusCode::UNAUTHORIZED, why).into_response(),
         other => other.into_response(),
-    }
-}
-
-/// With no token to tell them apart, another site's page gives itself away by its `Origin` or, if
-/// it has pointed its own name at this address, by the `Host`. With TLS, the browser has checked
-/// that name against the certificate.
-fn check_site(headers: &HeaderMap, has_tls: bool) -> Result<(), Error> {
-    let host = headers.get(HOST).and_then(|host| host.to_str().ok()).unwrap_or_default();
-    let is_direct = host.parse::<Authority>().is_ok_and(|authority| {
-        let name = authority.host().trim_matches(['[', ']']);
-        name.eq_ignore_ascii_case("localhost") || name.parse::<IpAddr>().is_ok()
-    });
-    if !is_direct && !has_tls {
-        let why =
-            "with no [[clients]] configured, open the dashboard by IP address or as localhost";
-        return Err(Error::Denied(why.to_owned()));
-    }
-    match headers.get(ORIGIN) {
-        Some(origin)
-            if ["http", "https"].iter().all(|scheme| *origin != format!("{scheme}://{host}")) =>
-        {
-            Err(Error::Denied("another site's page may not use this gateway".to_owned()))
-        }
-        _ => Ok(()),
     }
 }
 

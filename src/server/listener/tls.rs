@@ -1,30 +1,32 @@
-//! The TLS settings of both ports.
+//! The TLS settings of both ports, and of push.
 
 use std::sync::Arc;
 
+use hyper_rustls::ConfigBuilderExt;
 use rustls::{
-    RootCertStore, ServerConfig,
+    ClientConfig, RootCertStore, ServerConfig,
+    crypto::CryptoProvider,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
     server::WebPkiClientVerifier,
 };
 use tokio_rustls::TlsAcceptor;
 
-use crate::config::{Config, ConfigError, Tls};
+use crate::config::{Config, ConfigError, Push, Tls};
 
 pub fn for_grpc(config: &Config) -> Result<Option<TlsAcceptor>, ConfigError> {
-    config.tls.as_ref().map(|tls| acceptor("tls", tls, b"h2", true)).transpose()
+    config.tls.as_ref().map(|tls| acceptor("tls", tls, &["h2", "http/1.1"], true)).transpose()
 }
 
 /// A client with no certificate is let in, for the probes. The other routes then refuse it.
 pub fn for_http(config: &Config) -> Result<Option<TlsAcceptor>, ConfigError> {
     let tls = config.extras().http_tls.as_ref();
-    tls.map(|tls| acceptor("http_tls", tls, b"http/1.1", false)).transpose()
+    tls.map(|tls| acceptor("http_tls", tls, &["http/1.1"], false)).transpose()
 }
 
 fn acceptor(
     section: &str,
     tls: &Tls,
-    protocol: &[u8],
+    protocols: &[&str],
     needs_certificate: bool,
 ) -> Result<TlsAcceptor, ConfigError> {
     let mut settings = settings(tls, needs_certificate).map_err(|why| {
@@ -32,22 +34,43 @@ fn acceptor(
             "{section}.cert_file, {section}.key_file or {section}.client_ca_file is unusable: {why}"
         ))
     })?;
-    settings.alpn_protocols.push(protocol.to_vec());
+    settings.alpn_protocols.extend(protocols.iter().map(|name| name.as_bytes().to_vec()));
     Ok(Arc::new(settings).into())
 }
 
-fn settings(tls: &Tls, needs_certificate: bool) -> anyhow::Result<ServerConfig> {
+/// Trusts that authority, or else the system's. A plain `http://` URL needs neither.
+pub fn for_push(push: &Push) -> anyhow::Result<ClientConfig> {
+    let settings =
+        ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
+    let settings = match &push.ca {
+        Some(authority) => settings.with_root_certificates(roots(authority)?),
+        None if push.url.scheme() == "https" => settings.with_native_roots()?,
+        None => settings.with_root_certificates(RootCertStore::empty()),
+    };
+    Ok(settings.with_no_client_auth())
+}
+
+fn provider() -> Arc<CryptoProvider> {
     // A program that embeds the gateway may have installed a provider of its own.
-    let provider = rustls::crypto::CryptoProvider::get_default().cloned();
+    let provider = CryptoProvider::get_default().cloned();
     #[expect(deprecated, reason = "ring is the provider of every other connection too")]
-    let provider = provider.unwrap_or_else(|| rustls::crypto::ring::default_provider().into());
+    provider.unwrap_or_else(|| rustls::crypto::ring::default_provider().into())
+}
+
+fn roots(authority: &str) -> anyhow::Result<RootCertStore> {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(certificates(authority)?);
+    anyhow::ensure!(!roots.is_empty(), "found no authority's certificate");
+    Ok(roots)
+}
+
+fn settings(tls: &Tls, needs_certificate: bool) -> anyhow::Result<ServerConfig> {
+    let provider = provider();
     let verifier = match &tls.client_ca {
         None => WebPkiClientVerifier::no_client_auth(),
         Some(authority) => {
-            let mut roots = RootCertStore::empty();
-            roots.add_parsable_certificates(certificates(authority)?);
-            let verifier =
-                WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone());
+            let roots = roots(authority)?.into();
+            let verifier = WebPkiClientVerifier::builder_with_provider(roots, provider.clone());
             if needs_certificate { verifier } else { verifier.allow_unauthenticated() }.build()?
         }
     };

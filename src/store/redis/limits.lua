@@ -1,5 +1,5 @@
 -- The rules of lease/limits/{shared,breaker,tenants}.rs. The keys are a stored format: see docs/formats.md.
--- KEYS are the group's hash, its leases, and the queue's places. store/limits.rs packs ARGV.
+-- KEYS are the group's hash, the leases under the cap, and the queue's places. store/limits.rs packs ARGV.
 
 local call, pack, unpack_from, min, max = redis.call, struct.pack, struct.unpack, math.min, math.max
 local NONE, RATE, IN_FLIGHT, BREAKER = 0, 1, 2, 3
@@ -7,8 +7,8 @@ local VALID_FOR, LATENESS, TURN_KEPT, SOONEST, USUAL, LATEST = 1500, 100, 250, 2
 local HOLDER, BREAKER_HEAD, LISTING, LISTING_BYTES = '>I7I4I4I4BI6I6I6I6', '>BI6I6I4I4', '>c20c1c8I6', 35
 local group, leases, places = KEYS[1], KEYS[2], KEYS[3]
 
-local queue, now, kept_for, closes, rate, burst, cap, per_tenant, most_failures, pause =
-  unpack_from('>c8I6I6BdI4I4I4I4I6', ARGV[1])
+local queue, now, kept_for, closes, own_cap, rate, burst, cap, per_tenant, most_failures, pause =
+  unpack_from('>c8I6I6BBdI4I4I4I4I6', ARGV[1])
 if now == 0 then
   local clock = call('TIME')
   now = clock[1] * 1000 + math.floor(clock[2] / 1000)
@@ -36,6 +36,7 @@ for at = 1, #fields, 2 do
     local it = { queue = field:sub(10) }
     it.number, it.slots, it.listed, it.waiting, it.held_by, it.since, it.waits_until, it.valid_until, it.expires =
       unpack_from(HOLDER, value)
+    it.shares_cap = own_cap == 0 or it.queue == queue
     it.waits = it.held_by ~= NONE and now < it.waits_until
     if now < it.expires then holders[field] = it else call('HDEL', group, field) end
   else
@@ -141,7 +142,7 @@ end
 
 local function taken()
   local count = cap > 0 and call('ZCARD', leases) or 0
-  for _, it in pairs(holders) do count = count + it.slots end
+  for _, it in pairs(holders) do count = count + (it.shares_cap and it.slots or 0) end
   return count
 end
 
@@ -158,12 +159,12 @@ if request then
   local since = known and known.waits and (request.was_served == 0 or known.held_by ~= IN_FLIGHT) and known.since or now
   local rivals, ahead, busy = { {}, {}, {} }, { 0, 0, 0 }, 0
   for field, it in pairs(holders) do
-    if it.waits and (it.held_by ~= BREAKER or it.queue == queue) then
+    if it.waits and (it.held_by == RATE or it.queue == queue or (it.held_by == IN_FLIGHT and it.shares_cap)) then
       it.is_ahead = it.since < since or (it.since == since and sorts_before(field, me))
       table.insert(rivals[it.held_by], it)
       if it.is_ahead then ahead[it.held_by] = ahead[it.held_by] + 1 end
     end
-    if now < it.valid_until and (it.slots + it.listed > 0 or it.held_by == IN_FLIGHT) then busy = busy + 1 end
+    if it.shares_cap and now < it.valid_until and (it.slots + it.listed > 0 or it.held_by == IN_FLIGHT) then busy = busy + 1 end
   end
   local permits, most_slots = request.waiting, 0
   local function lower(most, limit, until_more)
@@ -198,7 +199,7 @@ if request then
   end
   slots = min(max(request.kept_slots, request.slots_in_use + permits), most_slots)
 
-  holders[me] = { slots = max(slots, request.kept_slots) }
+  holders[me] = { slots = max(slots, request.kept_slots), shares_cap = true }
   call('HSET', group, me, pack(HOLDER, request.number, holders[me].slots, request.listed, request.waiting - permits,
     held_by, permits > 0 and now or since, now + wait + TURN_KEPT, now + VALID_FOR, now + VALID_FOR + request.lease_length))
   keep(group, kept_for)

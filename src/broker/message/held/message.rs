@@ -20,7 +20,7 @@ use crate::{
     proto::{AmqpMessage, Delivery},
 };
 
-const DELIVERY_MESSAGE_FIELD: u32 = 2;
+pub(super) const DELIVERY_MESSAGE_FIELD: u32 = 2;
 const MESSAGE_BODY_FIELD: u32 = 1;
 
 pub struct HeldMessage {

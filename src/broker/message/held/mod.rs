@@ -5,6 +5,7 @@
 mod budget;
 mod content;
 mod message;
+mod outline;
 mod relayed;
 mod spill;
 mod storage;
@@ -14,6 +15,7 @@ use self::spill::Extent;
 pub use self::{
     budget::{Budget, Charge},
     message::{Form, HeldMessage, encode_up_to_body},
+    outline::{HeldBody, Outline},
     relayed::RelayedParts,
     storage::{COPIED_BYTES, MessageStorage},
 };

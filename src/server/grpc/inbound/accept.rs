@@ -1,4 +1,4 @@
-//! Takes new connections through TLS and HTTP/2's first bytes, within a time limit.
+//! Takes new connections through TLS and their first bytes, within a time limit.
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
@@ -8,15 +8,14 @@ use tokio_rustls::TlsAcceptor;
 
 use super::{
     budget::{Priority, RequestBudget, RequestCharge},
-    socket::Socket,
+    socket::{PREFACE, Socket},
 };
 use crate::server::listener::{Io, Listener, Slot};
 
-const PREFACE: &[u8; 24] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// A connection that has sent nothing has only a task.
 const SILENT_BYTES: usize = 2 << 10;
-/// HTTP/2's buffers and tables.
+/// HTTP's buffers and tables.
 const CONNECTION_BYTES: usize = 48 << 10;
 const TLS_BYTES: usize = 24 << 10;
 
@@ -56,12 +55,12 @@ async fn open(
     budget: Arc<RequestBudget>,
 ) -> Option<Socket> {
     let mut charge = budget.empty_charge(Priority::Connect);
-    let io = tokio::select! {
+    let (io, start) = tokio::select! {
         io = timeout(HANDSHAKE_TIMEOUT, handshake(socket, tls, &slot, &mut charge)) => io.ok()??,
         () = slot.evicted() => return None,
     };
     slot.keep();
-    Some(Socket::new(io, PREFACE, slot, charge, budget.empty_charge(Priority::Receive)))
+    Some(Socket::new(io, start, slot, charge, budget.empty_charge(Priority::Receive)))
 }
 
 async fn handshake(
@@ -69,7 +68,7 @@ async fn handshake(
     tls: Option<TlsAcceptor>,
     slot: &Slot,
     charge: &mut RequestCharge,
-) -> Option<Box<dyn Io>> {
+) -> Option<(Box<dyn Io>, Vec<u8>)> {
     let mut hold = |bytes| charge.resize(bytes).map_err(|why| slot.warn(why)).ok();
     hold(SILENT_BYTES)?;
     socket.peek(&mut [0]).await.ok()?;
@@ -78,8 +77,10 @@ async fn handshake(
         Some(tls) => Box::new(Box::pin(tls.accept(socket)).await.ok()?),
         None => Box::new(socket),
     };
-    // hyper would wait for these bytes for ever. Its pings start only after them.
-    let mut preface = [0; PREFACE.len()];
-    io.read_exact(&mut preface).await.ok()?;
-    (preface == *PREFACE).then_some(io)
+    // These bytes tell HTTP/2 from HTTP/1.1. hyper would wait for them for ever.
+    let (mut start, mut length) = ([0; PREFACE.len()], 0);
+    while length < PREFACE.len() && PREFACE.starts_with(&start[..length]) {
+        length += io.read(&mut start[length..]).await.ok().filter(|read| *read > 0)?;
+    }
+    Some((io, start[..length].to_vec()))
 }

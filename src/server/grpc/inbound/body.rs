@@ -13,7 +13,7 @@ use tokio::time::{Instant, Sleep, sleep};
 use tonic::{Status, body::Body};
 
 use super::{
-    Call,
+    Call, Unframed,
     budget::Priority,
     framing::{Framing, PREFIX_BYTES},
     methods::{Kind, Methods},
@@ -29,6 +29,8 @@ pub(super) struct CheckedBody {
     inner: Body,
     methods: Arc<Methods>,
     framing: Framing,
+    /// `None` for a gRPC request, and once any other has been read.
+    unframed: Option<Unframed>,
     accepts_gzip: bool,
     account: Account,
     /// Runs while a request is unfinished.
@@ -71,11 +73,18 @@ impl Account {
 }
 
 impl CheckedBody {
-    pub fn new(inner: Body, methods: Arc<Methods>, call: Arc<Call>, accepts_gzip: bool) -> Self {
+    pub fn new(
+        inner: Body,
+        methods: Arc<Methods>,
+        call: Arc<Call>,
+        unframed: Option<Unframed>,
+        accepts_gzip: bool,
+    ) -> Self {
         Self {
             inner,
             methods,
             framing: Framing::new(call.method.max_request_bytes),
+            unframed,
             accepts_gzip,
             account: Account { call_bytes: call.call_bytes, kept_bytes: 0, call },
             deadline: None,
@@ -85,7 +94,8 @@ impl CheckedBody {
 
     fn poll_message(&mut self, cx: &mut Context) -> Poll<Result<Option<Bytes>, Status>> {
         // The message before this one has been dealt with.
-        self.account.hold(self.framing.held_bytes())?;
+        let unframed_bytes = self.unframed.as_ref().map_or(0, Unframed::held_bytes);
+        self.account.hold(self.framing.held_bytes() + unframed_bytes)?;
         loop {
             if let Some(message) = self.framing.next(|bytes| self.account.hold(bytes))? {
                 return Poll::Ready(self.check(message).map(Some));
@@ -96,7 +106,8 @@ impl CheckedBody {
                 return self.poll_deadline(cx).map(Err);
             };
             match frame.transpose()? {
-                Some(frame) => self.receive(frame.into_data().unwrap_or_default()),
+                Some(frame) => self.receive(frame.into_data().unwrap_or_default())?,
+                None if self.unframed.is_some() => return Poll::Ready(self.finish_unframed()),
                 None if self.framing.held_bytes() == 0 => return Poll::Ready(Ok(None)),
                 None => {
                     return Poll::Ready(Err(Status::internal("Unexpected EOF decoding stream.")));
@@ -105,18 +116,34 @@ impl CheckedBody {
         }
     }
 
-    fn receive(&mut self, chunk: Bytes) {
+    fn receive(&mut self, chunk: Bytes) -> Result<(), Status> {
         if let Some(deadline) = &mut self.deadline {
             let earned = Duration::from_secs_f64(chunk.len() as f64 / MIN_BYTES_A_SECOND);
             let later = (deadline.deadline() + earned).min(Instant::now() + UPLOAD_TIMEOUT);
             deadline.as_mut().reset(later);
         }
-        self.framing.chunk = chunk;
+        let Some(unframed) = &mut self.unframed else {
+            self.framing.chunk = chunk;
+            return Ok(());
+        };
+        let to_come = http_body::Body::size_hint(&self.inner).lower();
+        let sizes = (to_come, self.account.call.method.max_request_bytes);
+        unframed.add(&chunk, sizes, |bytes| self.account.hold(bytes))
+    }
+
+    fn finish_unframed(&mut self) -> Result<Option<Bytes>, Status> {
+        self.inner = Body::empty();
+        let message = self
+            .unframed
+            .take()
+            .map(|it| it.finish(&self.framing, |bytes| self.account.hold(bytes)));
+        message.map(|message| self.check(message?)).transpose()
     }
 
     fn check(&mut self, mut message: Bytes) -> Result<Bytes, Status> {
         if message[0] == 1 && self.accepts_gzip {
-            message = self.framing.gunzip(&message, |bytes| self.account.hold(bytes))?;
+            message =
+                self.framing.gunzip(&message[PREFIX_BYTES..], |bytes| self.account.hold(bytes))?;
         }
         let method = self.account.call.method;
         // tonic refuses any other flag without decoding.

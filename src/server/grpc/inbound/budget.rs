@@ -53,10 +53,14 @@ pub(super) struct RequestCharge {
     is_large: bool,
 }
 
+pub(super) fn share(config: &Config) -> usize {
+    MIN_SHARE.max((config.memory_limit / 8 * 3) as usize)
+}
+
 impl RequestBudget {
     pub fn new(config: &Config, (held, refusals): (Gauge, Counter)) -> Arc<Self> {
         Arc::new(Self {
-            share: MIN_SHARE.max((config.memory_limit / 8 * 3) as usize),
+            share: share(config),
             excess: 2 * config.max_request_size as usize,
             usage: Mutex::default(),
             held,

@@ -9,9 +9,10 @@ use flate2::bufread::GzDecoder;
 use tonic::Status;
 
 /// A flag that says whether the message is compressed, and its length.
-pub(super) const PREFIX_BYTES: usize = 5;
+pub(in crate::server::grpc) const PREFIX_BYTES: usize = 5;
 /// A message's buffer is at most this many times what has arrived, whatever length it announces.
 const GROWTH: usize = 32;
+const GZIP_START: [u8; 2] = [0x1f, 0x8b];
 
 pub(super) struct Framing {
     max_bytes: usize,
@@ -58,17 +59,19 @@ impl Framing {
         Ok(None)
     }
 
-    /// The same message, not compressed.
+    /// The message with its prefix, not compressed.
     pub fn gunzip(
         &self,
-        message: &[u8],
+        compressed: &[u8],
         hold: impl Fn(usize) -> Result<(), Status>,
     ) -> Result<Bytes, Status> {
-        let compressed = &message[PREFIX_BYTES..];
+        if !compressed.starts_with(&GZIP_START) {
+            return Err(Status::internal("the request is not valid gzip"));
+        }
         // gzip ends with the length of its contents. No more than that is decompressed.
         let length = compressed.last_chunk().map_or(0, |end| u32::from_le_bytes(*end));
         let size = self.check_length(length)?;
-        hold(message.len() + size)?;
+        hold(compressed.len() + size)?;
         let mut plain = Vec::with_capacity(size + 1);
         plain.put_u8(0);
         plain.put_u32(length);

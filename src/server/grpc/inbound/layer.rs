@@ -8,7 +8,7 @@ use std::{
 
 use bytes::Bytes;
 use futures::future::{Either, Ready, ok};
-use http_body_util::BodyExt;
+use http_body_util::{BodyExt, Full};
 use tokio::runtime::Handle;
 use tonic::{
     Status,
@@ -17,10 +17,14 @@ use tonic::{
 };
 use tower::{Layer, Service};
 
-use super::{Call, Inbound, body::CheckedBody, methods::Kind};
+use super::{Call, Inbound, Unframed, body::CheckedBody, budget::Priority, methods::Kind};
 
 const ENCODING: &str = "grpc-encoding";
 const ACCEPT_ENCODING: &str = "grpc-accept-encoding";
+
+/// In the extensions of the answer to an [`Unframed`] request. Whoever takes it counts the answer.
+#[derive(Clone)]
+pub(in crate::server::grpc) struct AnswerCharge(Arc<Call>);
 
 #[derive(Clone)]
 pub(in crate::server::grpc) struct Checked<S> {
@@ -61,9 +65,13 @@ where
             request.headers_mut().remove(ENCODING);
         }
         let methods = self.inbound.methods.clone();
-        let request =
-            request.map(|body| Body::new(CheckedBody::new(body, methods, call.clone(), is_gzip)));
-        Either::Left(Running { answer: Some(Box::pin(self.inner.call(request))), call, compresses })
+        let unframed = request.extensions_mut().remove::<Unframed>();
+        let is_unframed = unframed.is_some();
+        let request = request.map(|body| {
+            Body::new(CheckedBody::new(body, methods, call.clone(), unframed, is_gzip))
+        });
+        let answer = Some(Box::pin(self.inner.call(request)));
+        Either::Left(Running { answer, call, compresses, is_unframed })
     }
 }
 
@@ -72,6 +80,7 @@ pub(in crate::server::grpc) struct Running<F: Future + Send + 'static> {
     answer: Option<Pin<Box<F>>>,
     call: Arc<Call>,
     compresses: bool,
+    is_unframed: bool,
 }
 
 impl<F, E> Future for Running<F>
@@ -89,6 +98,10 @@ where
             response.headers_mut().insert(ACCEPT_ENCODING, accepted);
         }
         Poll::Ready(Ok(match self.call.method.kind {
+            _ if self.is_unframed => {
+                response.extensions_mut().insert(AnswerCharge(self.call.clone()));
+                response
+            }
             Kind::Consume => response,
             _ => response.map(|body| charged(body, self.call.clone())),
         }))
@@ -133,4 +146,23 @@ fn charged(body: Body, call: Arc<Call>) -> Body {
             Bytes::from_owner(Unwritten { bytes, _call: call.clone() })
         })
     }))
+}
+
+impl AnswerCharge {
+    /// The leases of a refused answer are given back. Any other call has taken effect, so its
+    /// answer is counted whether there is room or not.
+    pub fn hold(&self, bytes: usize) -> Result<(), Status> {
+        let (mut charge, bytes) = (self.0.charge.lock(), self.0.call_bytes + bytes);
+        match self.0.method.priority {
+            Priority::Receive => charge.resize(bytes)?,
+            _ => charge.force_at_least(bytes),
+        }
+        Ok(())
+    }
+
+    pub fn into_body(self, answer: Vec<u8>) -> Body {
+        self.0.charge.lock().shrink(self.0.call_bytes + answer.capacity());
+        let unwritten = Unwritten { bytes: answer.into(), _call: self.0 };
+        Body::new(Full::new(Bytes::from_owner(unwritten)))
+    }
 }

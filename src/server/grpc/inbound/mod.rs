@@ -11,6 +11,7 @@ mod framing;
 mod layer;
 mod methods;
 mod socket;
+mod unframed;
 
 use std::{convert::Infallible, sync::Arc};
 
@@ -22,18 +23,25 @@ use tokio::sync::OwnedSemaphorePermit;
 use tokio_rustls::TlsAcceptor;
 use tonic::codegen::http::Request;
 
-pub(super) use self::socket::WINDOW_BYTES;
 use self::{
     budget::{RequestBudget, RequestCharge},
     methods::{Method, Methods},
-    socket::{Connection, Socket},
+    socket::Connection,
 };
-use crate::{error::Error, gateway::Gateway, proto::DESCRIPTORS, server::listener::Listener};
+pub(super) use self::{
+    framing::PREFIX_BYTES,
+    layer::AnswerCharge,
+    socket::{Socket, WINDOW_BYTES},
+    unframed::Unframed,
+};
+use crate::{
+    config::Config, error::Error, gateway::Gateway, proto::DESCRIPTORS, server::listener::Listener,
+};
 
 /// What a header takes beyond its name and its value.
 const HEADER_BYTES: usize = 128;
 
-/// The server's outermost layer.
+/// The layer around every gRPC service.
 #[derive(Clone)]
 pub(super) struct Inbound {
     budget: Arc<RequestBudget>,
@@ -87,6 +95,11 @@ impl Inbound {
             _permit: permit,
         }))
     }
+}
+
+/// The largest answer that fits the share when it is held whole, and again as JSON.
+pub(super) fn largest_whole_answer(config: &Config) -> usize {
+    budget::share(config) / 4
 }
 
 impl Drop for Call {

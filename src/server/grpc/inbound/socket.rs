@@ -1,7 +1,7 @@
 //! A gRPC connection's socket, which charges for what HTTP/2 holds on its behalf.
 
 use std::{
-    io::{self, IoSlice},
+    io::{self, Cursor, IoSlice},
     pin::Pin,
     sync::{
         Arc,
@@ -11,6 +11,7 @@ use std::{
     time::Duration,
 };
 
+use bytes::Buf;
 use parking_lot::Mutex;
 use tokio::{
     io::{AsyncRead, AsyncWrite, ReadBuf},
@@ -21,6 +22,8 @@ use tonic::transport::server::Connected;
 use super::budget::RequestCharge;
 use crate::server::listener::{Io, Slot};
 
+/// How an HTTP/2 connection starts.
+pub(super) const PREFACE: &[u8; 24] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 /// The most that a client may send on one connection before the gateway has read any of it.
 pub(in crate::server::grpc) const WINDOW_BYTES: u32 = 1 << 20;
 /// HTTP/2's tables keep room for the most calls that the connection has had at once.
@@ -61,8 +64,8 @@ impl Connection {
 
 pub(in crate::server::grpc) struct Socket {
     io: Box<dyn Io>,
-    /// Read already, and not yet given to HTTP/2.
-    preface: &'static [u8],
+    /// Read already, and not yet given to HTTP.
+    start: Cursor<Vec<u8>>,
     connection: Arc<Connection>,
     burst_bytes: usize,
     /// What has been read since the connection last had no paused stream.
@@ -76,7 +79,7 @@ pub(in crate::server::grpc) struct Socket {
 impl Socket {
     pub(super) fn new(
         io: Box<dyn Io>,
-        preface: &'static [u8],
+        start: Vec<u8>,
         slot: Slot,
         own: RequestCharge,
         backlog: RequestCharge,
@@ -86,8 +89,12 @@ impl Socket {
             calls: Mutex::new((0, own)),
             paused_streams: AtomicUsize::new(0),
         });
-        let (burst_bytes, backlog_bytes) = (0, 0);
-        Self { io, preface, connection, burst_bytes, backlog_bytes, backlog, waiting: None, slot }
+        let (start, burst_bytes, backlog_bytes) = (Cursor::new(start), 0, 0);
+        Self { io, start, connection, burst_bytes, backlog_bytes, backlog, waiting: None, slot }
+    }
+
+    pub fn is_http2(&self) -> bool {
+        self.start.get_ref() == PREFACE
     }
 
     /// Leaves the socket unread while there is no room for its backlog, and in the end fails.
@@ -128,8 +135,8 @@ impl AsyncRead for Socket {
         cx: &mut Context,
         buffer: &mut ReadBuf,
     ) -> Poll<io::Result<()>> {
-        if !self.preface.is_empty() {
-            return Pin::new(&mut self.preface).poll_read(cx, buffer);
+        if self.start.has_remaining() {
+            return Pin::new(&mut self.start).poll_read(cx, buffer);
         }
         let burst_bytes = std::mem::take(&mut self.burst_bytes);
         if burst_bytes >= BURST_BYTES {

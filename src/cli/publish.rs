@@ -1,18 +1,17 @@
-//! `ackgate publish` and `ackgate consume`.
+//! `ackgate publish`.
 
 use std::{
     io::{BufRead, BufReader, Read, stdin},
-    time::{Duration, Instant, SystemTime},
+    time::SystemTime,
 };
 
 use anyhow::ensure;
-use base64::{Engine, engine::general_purpose::STANDARD};
-use clap::{Args, ValueEnum};
+use clap::Args;
 use serde_json::json;
 
 use super::{
-    output::{self, either, remark},
-    target::{Link, MAX_RESPONSE_BYTES, Target},
+    output::{either, remark},
+    target::{Link, Target},
 };
 use crate::{
     json::word,
@@ -22,7 +21,6 @@ use crate::{
 const MAX_BODY_BYTES: u64 = 512 << 20;
 const MAX_BATCH: usize = 1000;
 const BATCH_BYTES: usize = 1 << 20;
-const POLL: Duration = Duration::from_secs(20);
 
 #[derive(Args)]
 pub(super) struct Publish {
@@ -60,33 +58,6 @@ pub(super) struct Publish {
     declare: bool,
     #[command(flatten)]
     target: Target,
-}
-
-#[derive(Args)]
-pub(super) struct Consume {
-    queue: String,
-    /// Stop after this many messages
-    #[arg(long, value_name = "N")]
-    count: Option<u64>,
-    /// Stop when none has come for this long, such as 5s
-    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
-    wait: Option<Duration>,
-    /// What to do with each message, once it is printed
-    #[arg(long, value_name = "ACTION", default_value = "ack")]
-    then: Then,
-    /// The failure to give with a retry or a rejection
-    #[arg(long, value_name = "TEXT", default_value = "from ackgate consume")]
-    failure: String,
-    #[command(flatten)]
-    target: Target,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum Then {
-    Ack,
-    Retry,
-    Requeue,
-    Reject,
 }
 
 fn delay(text: &str) -> anyhow::Result<prost_types::Duration> {
@@ -185,90 +156,5 @@ impl Publish {
         *sent += results.len();
         ensure!(failed == 0, "{failed} not confirmed; none was sent after message {sent}");
         Ok(())
-    }
-}
-
-impl Consume {
-    pub async fn run(self) -> anyhow::Result<()> {
-        let mut gateway = self.target.worker().await?;
-        for _ in 0..self.count.unwrap_or(u64::MAX) {
-            let Some(delivery) = self.next(&mut gateway).await? else { break };
-            self.show(&delivery)?;
-            let (queue, lease_ids) = (self.queue.clone(), vec![delivery.lease_id]);
-            let action = match self.then {
-                Then::Ack => None,
-                Then::Retry => Some(NackAction::Retry),
-                Then::Requeue => Some(NackAction::Requeue),
-                Then::Reject => Some(NackAction::Reject),
-            };
-            let results = match action.map(i32::from) {
-                None => {
-                    gateway
-                        .ack(AckRequest { queue, lease_ids, ..Default::default() })
-                        .await?
-                        .into_inner()
-                        .results
-                }
-                Some(action) => {
-                    let nack = NackRequest {
-                        queue,
-                        lease_ids,
-                        action,
-                        reason: self.failure.clone(),
-                        ..Default::default()
-                    };
-                    gateway.nack(nack).await?.into_inner().results
-                }
-            };
-            let settled =
-                |result: &LeaseResult| matches!(result.outcome(), Outcome::Ok | Outcome::Late);
-            ensure!(
-                results.iter().all(settled),
-                "the last message was not settled, and goes out again"
-            );
-        }
-        Ok(())
-    }
-
-    async fn next(
-        &self,
-        gateway: &mut GatewayServiceClient<Link>,
-    ) -> anyhow::Result<Option<Delivery>> {
-        let started = Instant::now();
-        loop {
-            let left = self.wait.unwrap_or(Duration::MAX).saturating_sub(started.elapsed());
-            let request = LeaseRequest {
-                queue: self.queue.clone(),
-                client_id: "ackgate consume".to_owned(),
-                wait: left.min(POLL).try_into().ok(),
-                max_response_bytes: MAX_RESPONSE_BYTES,
-                ..Default::default()
-            };
-            let delivery = gateway.lease(request).await?.into_inner().deliveries.pop();
-            if delivery.is_some() || left <= POLL {
-                return Ok(delivery);
-            }
-        }
-    }
-
-    fn show(&self, delivery: &Delivery) -> std::io::Result<()> {
-        let Delivery { message, exchange, routing_key, attempt, last_failure, .. } = delivery;
-        if self.target.json {
-            return output::object(&json!({
-                "exchange": exchange, "routing_key": routing_key, "attempt": attempt,
-                "redelivered": delivery.redelivered, "last_failure": last_failure,
-                "dedup_key": delivery.dedup_key, "order_key": delivery.order_key,
-                "fence": delivery.fence, "checkpoint_base64": STANDARD.encode(&delivery.checkpoint),
-                "message": message,
-            }));
-        }
-        let meta = [
-            ("exchange", exchange.clone()),
-            ("routing_key", routing_key.clone()),
-            ("attempt", attempt.to_string()),
-            ("last_failure", last_failure.clone()),
-            ("checkpoint", String::from_utf8_lossy(&delivery.checkpoint).into_owned()),
-        ];
-        output::message(&meta, &message.clone().unwrap_or_default())
     }
 }
