@@ -119,7 +119,7 @@ def test_a_command_is_stopped_when_its_lease_is_taken(consume, start_gateway, vh
     [command] = await_commands(worker, 1)
     commands = Commands("--gateway", gateway.address)
 
-    commands("release", quorum_queue, commands.json("leases", quorum_queue)[0]["lease_id"])
+    commands("release", commands.json("leases", quorum_queue)[0]["lease_id"])
 
     assert worker.wait() == 0
     assert "its command is stopped" in worker.stderr
