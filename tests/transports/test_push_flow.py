@@ -58,7 +58,14 @@ def test_it_backs_off_and_grows_again(own, start_push, vhost, quorum_queue):
     assert len(endpoint.requests) < 300
     is_well.set()
 
-    await_metrics(gateway, {PREFETCH: 16, ACKED: 600})
+    await_metrics(gateway, {ACKED: 600})
+
+    def has_grown():
+        # It grows only on replies, and may have been avoiding a size until the last one came.
+        vhost.fill(quorum_queue, [f"{time.monotonic_ns()}-{number}" for number in range(20)])
+        return metrics(gateway)[PREFETCH] == 16
+
+    eventually(has_grown, "the whole concurrency")
 
 
 def test_messages_that_keep_snoozing_do_not_hold_up_others(own, start_push, vhost, quorum_queue):
